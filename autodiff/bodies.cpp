@@ -34,7 +34,7 @@ Type item_type(const Value& sequence) {
 
 std::vector<Value> captures_of(const NodeRef& node) {
   const std::vector<Value> inputs = node.inputs();
-  return {inputs.end() - node.node().captures, inputs.end()};
+  return {inputs.end() - node_of(node).captures, inputs.end()};
 }
 
 std::vector<Value> joined(std::vector<Value> first, const std::vector<Value>& second) {

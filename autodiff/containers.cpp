@@ -75,7 +75,7 @@ void pass_through(Builder&, RuleContext& g) {
 
 }  // namespace
 
-StructuralRule container_rule(const OpDef& op) {
+StructuralRule container_rule(const Op& op) {
   static const std::map<std::string, StructuralRule> rules = {
       {"SequenceConstruct", construct_gradient},
       {"SequenceInsert", insert_gradient},

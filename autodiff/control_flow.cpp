@@ -3,6 +3,7 @@
 #include "autodiff/bodies.h"
 #include "autodiff/pull_back.h"
 #include "builder/replay.h"
+#include "builder/scope.h"
 
 namespace plait {
 namespace {
@@ -16,7 +17,7 @@ void if_gradient(Builder& b, RuleContext& g) {
     if (g.wants(first_capture + i)) wrt.push_back(i);
   }
   const auto backward_branch = [&](std::string_view name) {
-    const Graph& branch = g.attrs().graph(name);
+    const Graph& branch = body_of(g.attrs(), name);
     std::vector<Seed> seeds;
     for (int i = 0; i < g.output_count(); ++i) {
       if (g.has_output_grad(i)) seeds.push_back({branch.outputs[i].value, g.output_grad(i)});
@@ -36,7 +37,7 @@ void if_gradient(Builder& b, RuleContext& g) {
 class LoopGradient {
  public:
   LoopGradient(Builder& b, RuleContext& g)
-      : b_(b), g_(g), body_(g.attrs().graph("body")), captures_(captures_of(g.node())) {
+      : b_(b), g_(g), body_(body_of(g.attrs(), "body")), captures_(captures_of(g.node())) {
     const int first_capture = std::ssize(body_.inputs) - std::ssize(captures_);
     for (int i = kFirstCarried; i < first_capture; ++i) initial_.push_back(g.input(i));
   }
@@ -148,7 +149,7 @@ class LoopGradient {
       } else {
         std::vector<Value> inputs = g_.node().inputs();
         inputs[0] = iteration;
-        if (rerun.empty()) rerun = copy_node(body, g_.node().node(), inputs);
+        if (rerun.empty()) rerun = copy_node(body, node_of(g_.node()), inputs);
         arguments.push_back(rerun[i]);
       }
     }
@@ -188,7 +189,7 @@ void loop_gradient(Builder& b, RuleContext& g) {
 
 }  // namespace
 
-StructuralRule control_flow_rule(const OpDef& op) {
+StructuralRule control_flow_rule(const Op& op) {
   if (op.name() == "If") return if_gradient;
   if (op.name() == "Loop") return loop_gradient;
   return nullptr;

@@ -3,19 +3,20 @@
 #include "autodiff/bodies.h"
 #include "autodiff/rules.h"
 #include "builder/replay.h"
+#include "builder/scope.h"
 #include "ops/tensor/graph_pieces.h"
 
 namespace plait {
 namespace {
 
 Results decompose(Builder& b, const NodeRef& node) {
-  Results results = node.op().decomposition(b, node.call());
-  results.resize(node.node().outputs.size());  // it may give optional outputs that the node lacks
+  Results results = op_of(node).decomposition(b, node.call());
+  results.resize(node_of(node).outputs.size());  // it may give optional outputs that the node lacks
   return results;
 }
 
 Results inline_call(Builder& b, const NodeRef& node) {
-  return inline_graph(b, node.attrs().graph("callee"), node.inputs());
+  return inline_graph(b, body_of(node.attrs(), "callee"), node.inputs());
 }
 
 // One of Scan's lists of axes or directions, which are all zero by default.
@@ -26,7 +27,7 @@ int64_t scan_setting(const NodeRef& scan, std::string_view name, size_t i) {
 
 Results scan_as_loop(Builder& b, const NodeRef& scan) {
   const std::vector<Value> inputs = scan.inputs();
-  const auto inputs_end = inputs.end() - scan.node().captures;
+  const auto inputs_end = inputs.end() - node_of(scan).captures;
   const auto states_end = inputs_end - scan.attrs().integer("num_scan_inputs");
   const std::vector<Value> states(inputs.begin(), states_end);
   const std::vector<Value> scanned(states_end, inputs_end);
@@ -40,7 +41,7 @@ Results scan_as_loop(Builder& b, const NodeRef& scan) {
       args.push_back(
           body.gather(scanned[i], position, {.axis = scan_setting(scan, "scan_input_axes", i)}));
     }
-    return inline_graph(body, scan.attrs().graph("body"), joined(args, captures_of(scan)));
+    return inline_graph(body, body_of(scan.attrs(), "body"), joined(args, captures_of(scan)));
   });
 
   for (size_t i = 0; states.size() + i < results.size(); ++i) {
@@ -63,11 +64,11 @@ Results sequence_map_as_loop(Builder& b, const NodeRef& map) {
   const Value length = b.sequence_length(map.input(0));
   return repeat(b, length, empty, [&](Builder& body, const Value& step, Results mapped) {
     std::vector<Value> arguments = map.inputs();
-    for (int i = 0; i < std::ssize(arguments) - map.node().captures; ++i) {
+    for (int i = 0; i < std::ssize(arguments) - node_of(map).captures; ++i) {
       if (arguments[i].type().kind != Kind::Sequence) continue;
       arguments[i] = body.sequence_at(arguments[i], step);
     }
-    const Results items = inline_graph(body, map.attrs().graph("body"), arguments);
+    const Results items = inline_graph(body, body_of(map.attrs(), "body"), arguments);
     for (size_t i = 0; i < items.size(); ++i) mapped[i] = body.sequence_insert(mapped[i], items[i]);
     return mapped;
   });
@@ -75,7 +76,7 @@ Results sequence_map_as_loop(Builder& b, const NodeRef& map) {
 
 }  // namespace
 
-Expansion expansion_of(const OpDef& op) {
+Expansion expansion_of(const Op& op) {
   if (op.name() == "Call") return inline_call;
   if (op.name() == "Scan") return scan_as_loop;
   if (op.name() == "SequenceMap") return sequence_map_as_loop;

@@ -95,10 +95,10 @@ Strings variables_of(const Graph& graph, const std::string& of, const Strings& w
 }
 
 Model grad(const Model& model, const std::string& of, const Strings& wrt) {
-  const Strings names = variables_of(model.graph(), of, wrt);
+  const Strings names = variables_of(graph_of(model), of, wrt);
   Builder b;
-  const std::vector<Twin> twins = build_gradients(b, separate_symbols(model.graph()), of, names);
-  return Model(std::make_shared<Graph>(merge_twins(finish(b), twins)));
+  const std::vector<Twin> twins = build_gradients(b, separate_symbols(graph_of(model)), of, names);
+  return model_of(merge_twins(finish(b), twins));
 }
 
 }  // namespace plait

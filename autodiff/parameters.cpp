@@ -10,7 +10,7 @@ namespace plait {
 namespace {
 
 // Float inputs that configure an op, or hold a table that is not meant to be learned.
-bool is_setting(const OpDef& op, size_t input) {
+bool is_setting(const Op& op, size_t input) {
   static const std::map<std::string, Strings> settings = {
       {"BatchNormalization", {"mean", "variance"}},
       {"DequantizeLinear", {"scale", "zero_point"}},

@@ -6,6 +6,7 @@
 #include "autodiff/bodies.h"
 #include "builder/replay.h"
 #include "builder/scope.h"
+#include "ir/shape_context.h"
 #include "ir/survey.h"
 #include "plait/op/shape_context.h"
 
@@ -53,7 +54,7 @@ void shape_like_inputs(ShapeContext& c, const Ints& positions) {
 
 // VectorJacobianProduct's inputs are the function's arguments, then its outputs' gradients.
 Results decompose_product(Builder& b, const OpCall& c) {
-  const Graph& function = c.attrs.graph("function");
+  const Graph& function = body_of(c.attrs, "function");
   const int count = c.attrs.integer("arguments");
   const auto gradients = c.inputs.begin() + count;
   const auto captures = gradients + std::ssize(function.outputs);
@@ -66,8 +67,8 @@ Results decompose_product(Builder& b, const OpCall& c) {
 }
 
 void product_shape(ShapeContext& c) {
-  const Graph& function = c.attrs().graph("function");
-  const int count = argument_count(function, c.captures().size());
+  const Graph& function = body_of(c.attrs(), "function");
+  const int count = argument_count(function, captures_of(c).size());
   require(c.attrs().integer("arguments") == count &&
               c.input_count() == count + std::ssize(function.outputs),
           "needs the function's {} arguments, and a gradient for each of its {} outputs", count,
@@ -83,16 +84,17 @@ Ints positions_of_xs(const Attributes& attrs) {
 }
 
 Results decompose_onnx_gradient(Builder& b, const OpCall& c) {
-  const Graph& body = c.attrs.graph("body");
+  const Graph& body = body_of(c.attrs, "body");
   const Value y = inline_graph(b, body, c.inputs)[0];
   const Seed ones{body.outputs[0].value, b.expand(scalar(b, 1, y.dtype()), b.shape(y))};
   return pull_back(b, body, c.inputs, {ones}, positions_of_xs(c.attrs));
 }
 
 void onnx_gradient_shape(ShapeContext& c) {
-  const Graph& body = c.attrs().graph("body");
-  require(argument_count(body, c.captures().size()) == c.input_count() && body.outputs.size() == 1,
-          "needs an input for each name in xs and zs, and one y");
+  const Graph& body = body_of(c.attrs(), "body");
+  require(
+      argument_count(body, captures_of(c).size()) == c.input_count() && body.outputs.size() == 1,
+      "needs an input for each name in xs and zs, and one y");
   shape_like_inputs(c, positions_of_xs(c.attrs()));
 }
 
@@ -136,7 +138,7 @@ void defer_gradient(Builder& b, GradContext& g) {
     std::vector<Value> inputs = g.node().inputs();
     auto next = given.begin();
     for (Value& input : inputs) input = input ? *next++ : Value();
-    const Results outputs = copy_node(body, g.node().node(), inputs);
+    const Results outputs = copy_node(body, node_of(g.node()), inputs);
     Results differentiated;
     for (int i = 0; i < g.output_count(); ++i) {
       if (!g.has_output_grad(i)) continue;
@@ -155,18 +157,19 @@ void defer_gradient(Builder& b, GradContext& g) {
 }
 
 void register_differentiating_ops(OpRegistry& r) {
-  r.define(
-       "VectorJacobianProduct(inputs[value]...; function: graph, arguments: int, wrt: ints) -> "
-       "gradients[value]...")
+  as_op(
+      r.define(
+          "VectorJacobianProduct(inputs[value]...; function: graph, arguments: int, wrt: ints) -> "
+          "gradients[value]..."))
       .bodies([](const ShapeContext& c, std::string_view) {
         return argument_facts(c, c.attrs().integer("arguments"), c.attrs().ints("wrt"));
       })
       .output_count([](const ShapeContext& c) { return c.attrs().ints("wrt").size(); })
       .shape(product_shape)
       .decompose(decompose_product);
-  r.define(
-       "ai.onnx.preview.training.Gradient(inputs[any]...; body: graph, xs: strings, zs: strings?, "
-       "y: string) -> gradients[float]...")
+  as_op(r.define("ai.onnx.preview.training.Gradient(inputs[any]...; body: graph, xs: strings, zs: "
+                 "strings?, "
+                 "y: string) -> gradients[float]..."))
       .bodies([](const ShapeContext& c, std::string_view) {
         return argument_facts(c, c.input_count(), positions_of_xs(c.attrs()));
       })

@@ -16,9 +16,9 @@ namespace {
 
 // An identity that no rewrite sees through. Without it, a node that is computed again would be
 // merged with the first.
-const OpDef& barrier_op() {
-  static const OpDef op =
-      OpDef("Recomputed<any>(x) -> y").shape(same_shape).kernel(copy_kernel).with(Trait::View);
+const Op& barrier_op() {
+  static const Op op =
+      Op("Recomputed<any>(x) -> y").shape(same_shape).kernel(copy_kernel).with(Trait::View);
   return op;
 }
 
@@ -87,7 +87,7 @@ class Segments {
     const int producer = graph_.values[value].producer;
     if (producer == kNoNode || !is_forward_[producer] || !is_activation(graph_.fact(value)))
       return false;
-    const OpDef& op = *graph_.nodes[producer].op;
+    const Op& op = *graph_.nodes[producer].op;
     if (op.has_bodies() || op.has(Trait::Random) || op.has(Trait::MakesOutputs)) return false;
     // The last segment's backward pass follows it at once.
     const int reader = std::max(last_forward_read_[value], producer);

@@ -28,11 +28,11 @@ class ReversePass::Step : public RuleContext {
 
   const NodeRef& node() const override { return node_; }
   bool has_output_grad(int i) const override {
-    return i < output_count() && pass_.gradients_.contains(node_.node().outputs[i]);
+    return i < output_count() && pass_.gradients_.contains(node_of(node_).outputs[i]);
   }
   Value output_grad(int i) override { return pass_.gradient_or_zeros(output(i)); }
   bool wants(int i) const override {
-    return i < input_count() && pass_.active_.contains(node_.node().inputs[i]);
+    return i < input_count() && pass_.active_.contains(node_of(node_).inputs[i]);
   }
 
   void set(int i, const Value& gradient) override {
@@ -58,7 +58,7 @@ class ReversePass::Step : public RuleContext {
 
  private:
   Value& sum_for(int i) {
-    const auto [entry, is_new] = sums_.try_emplace(node_.node().inputs[i]);
+    const auto [entry, is_new] = sums_.try_emplace(node_of(node_).inputs[i]);
     if (is_new) entry->second = pass_.gradient(input(i));
     return entry->second;
   }
@@ -131,7 +131,7 @@ void ReversePass::sweep(int begin, int end, Unknowns unknowns) {
     for (const ValueId output : node.outputs) join_overwriting_slices(output, unknowns);
     if (std::ranges::none_of(node.outputs, has_sum)) continue;
     if (std::ranges::none_of(node.inputs, is_active) || blocks_gradients(*node.op)) continue;
-    const NodeRef ref(scope_.shared_from_this(), index);
+    const NodeRef ref = scope_.node(index);
     if (ref.is("DynamicSlice") && node.attrs.flag("no_overlap")) {
       overwriting_slices_[node.inputs[0]].push_back(ref);
     } else {
@@ -159,12 +159,12 @@ void ReversePass::differentiate(const NodeRef& node, Unknowns unknowns) {
     defer_gradient(b_, step);
     step.commit();
   } catch (const Error& error) {
-    fail("cannot differentiate {}: {}", describe(node.node()), error.what());
+    fail("cannot differentiate {}: {}", describe(node_of(node)), error.what());
   }
 }
 
 void ReversePass::apply_rule(const NodeRef& node) {
-  const OpDef& op = node.op();
+  const Op& op = op_of(node);
   StructuralRule structural = control_flow_rule(op);
   if (!structural) structural = container_rule(op);
   if (op.gradient_rule || structural) {
@@ -184,29 +184,29 @@ void ReversePass::apply_rule(const NodeRef& node) {
   const Results twin = add_twin(node, [&] { return expand(b_, node); });
   const int end = node_count(scope_);
   mark_active(begin, end);
-  for (size_t i = 0; i < node.node().outputs.size(); ++i) {
+  for (size_t i = 0; i < node_of(node).outputs.size(); ++i) {
     if (const Value sum = gradient(node.output(i))) seed(twin[i], sum);
   }
   sweep(begin, end, Unknowns::Defer);
 }
 
 Results ReversePass::add_twin(const NodeRef& node, const std::function<Results()>& add_nodes) {
-  Twin twin{.node = node.index(), .begin = node_count(scope_)};
+  Twin twin{.node = Scope::index_of(node), .begin = node_count(scope_)};
   const Results results = add_nodes();
   twin.end = node_count(scope_);
-  for (size_t i = 0; i < node.node().outputs.size(); ++i) {
+  for (size_t i = 0; i < node_of(node).outputs.size(); ++i) {
     twin.outputs.push_back(scope_.resolve(results[i]));
   }
   twins_.push_back(std::move(twin));
   return results;
 }
 
-bool has_gradient(const OpDef& op) {
+bool has_gradient(const Op& op) {
   if (op.gradient_rule || control_flow_rule(op) || container_rule(op)) return true;
   return op.no_gradient_reason.empty() && expansion_of(op) != nullptr;
 }
 
-bool blocks_gradients(const OpDef& op) {
+bool blocks_gradients(const Op& op) {
   return !op.no_gradient_reason.empty() && !has_gradient(op);
 }
 

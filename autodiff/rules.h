@@ -21,14 +21,14 @@ using StructuralRule = void (*)(Builder&, RuleContext&);
 using Expansion = Results (*)(Builder&, const NodeRef&);
 
 /// Each is null unless it serves the op.
-StructuralRule control_flow_rule(const OpDef& op);
-StructuralRule container_rule(const OpDef& op);
-Expansion expansion_of(const OpDef& op);
+StructuralRule control_flow_rule(const Op& op);
+StructuralRule container_rule(const Op& op);
+Expansion expansion_of(const Op& op);
 
 /// Whether gradients pass through the op: by its own rule, by one of these, or through its parts.
-bool has_gradient(const OpDef& op);
+bool has_gradient(const Op& op);
 /// Whether the op says that it has none, so that its gradient counts as zero.
-bool blocks_gradients(const OpDef& op);
+bool blocks_gradients(const Op& op);
 
 /// Whether values of the type have gradients. A sequence's is a sequence; an optional's is that of
 /// the value it holds.

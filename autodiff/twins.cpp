@@ -38,7 +38,7 @@ std::vector<bool> needed_beside_originals(const Graph& graph, const std::vector<
   return needed;
 }
 
-bool is_cheap_to_repeat(const OpDef& op) {
+bool is_cheap_to_repeat(const Op& op) {
   if (op.has(Trait::Random)) return false;
   return op.has(Trait::View) || op.has(Trait::MovesElements) || op.reads_only_shape_of(0) ||
          op.name() == "Constant";

@@ -35,12 +35,13 @@ Results::operator Value() const {
   return front();
 }
 
-Attribute::Attribute(const Builder& body) : Attribute(Data(Scope::of(body).shared_from_this())) {}
+Attribute::Attribute(const Builder& body)
+    : Attribute(attribute_of(Scope::of(body).shared_from_this())) {}
 
 Builder::Builder() : scope_(std::make_shared<Scope>()) {}
 
 Builder::Builder(const Model& model) : Builder() {
-  scope_->adopt(model.graph());
+  scope_->adopt(graph_of(model));
 }
 
 Value Builder::input(const std::string& name, DType dtype, Dims shape) {
@@ -93,7 +94,7 @@ Builder Builder::subgraph(const std::string& name) {
 
 Results Builder::op(std::string_view op, const Operands& inputs, Attributes attributes,
                     const NodeOptions& options) {
-  const OpDef& definition = registry().get(op);
+  const Op& definition = registry().get(op);
   Graph& graph = scope_->graph;
   const size_t earlier_nodes = graph.nodes.size();
   try {
@@ -112,7 +113,7 @@ Results Builder::op(std::string_view op, const Operands& inputs, Attributes attr
 
 Model Builder::build() const {
   require(!scope_->parent, "a sub-builder makes a body, not a model: build its outermost builder");
-  return Model(std::make_shared<const Graph>(scope_->graph));
+  return model_of(Graph(scope_->graph));
 }
 
 OpRequest::OpRequest(std::string_view op) : op_(op) {}

@@ -6,6 +6,7 @@
 #include "ir/convert.h"
 #include "ir/kernel_context.h"
 #include "ir/memory.h"
+#include "ir/shape_context.h"
 #include "plait/op/node.h"
 #include "plait/op/shape_context.h"
 
@@ -90,7 +91,7 @@ void follow_moved_elements(const Node& node, std::span<const Fact* const> inputs
 
 void track_contents(const Node& node, std::span<const Fact* const> inputs,
                     std::vector<Fact>& outputs) {
-  const OpDef& op = *node.op;
+  const Op& op = *node.op;
   const auto worth_tracking = [](const Fact& output) {
     return !output.value && is_small(output, kMaxTrackedElements);
   };
@@ -134,7 +135,7 @@ std::vector<Fact> output_facts(const Node& node, std::span<const Fact* const> in
   if (!node.op->has_bodies() && std::ranges::any_of(inputs, untyped)) return outputs;
   try {
     if (node.op->shape_rule) {
-      ShapeContext context(node.attrs, inputs, node.captures, outputs);
+      ShapeCall context(node.attrs, inputs, node.captures, outputs);
       node.op->shape_rule(context);
     } else {
       infer_by_decomposition(node, inputs, outputs);
@@ -205,7 +206,7 @@ std::vector<Fact> infer_body(const Graph& body, std::vector<Fact> inputs, Faults
   return outputs;
 }
 
-bool can_evaluate(const OpDef& op) {
+bool can_evaluate(const Op& op) {
   return op.reference_kernel && !op.has_bodies() && !op.has(Trait::Random);
 }
 
@@ -245,7 +246,7 @@ std::vector<Tensor> evaluate(const Node& node, std::span<const Fact* const> inpu
     }
     targets.push_back(&results[i]);
   }
-  KernelContext context(node.attrs, arguments, node.captures, targets, nullptr);
+  KernelCall context(node.attrs, arguments, node.captures, targets, nullptr);
   if (has_work) run_reference(*node.op, context);
   return results;
 }

@@ -24,7 +24,7 @@ enum class Faults { Raise, Defer };
 std::vector<Fact> infer_body(const Graph& body, std::vector<Fact> inputs, Faults faults);
 
 /// Whether evaluate() can compute the op: it has a kernel, no bodies and no randomness.
-bool can_evaluate(const OpDef& op);
+bool can_evaluate(const Op& op);
 /// Runs a node's reference kernel on inputs whose values are all known, but for those of which
 /// only a static shape is read. `outputs` are the facts that infer() gave.
 std::vector<Tensor> evaluate(const Node& node, std::span<const Fact* const> inputs,

@@ -50,47 +50,39 @@ Value reshape_to(Builder& b, const Value& x, const Dims& shape) {
   return x.type().shape == shape ? x : b.reshape(x, shape, {.allowzero = true});
 }
 
-const Node& NodeRef::node() const {
-  return scope_->graph.nodes[index_];
-}
-
-const OpDef& NodeRef::op() const {
-  return *node().op;
+const std::string& NodeRef::op_name() const {
+  return op_of(*this).name();
 }
 
 const Attributes& NodeRef::attrs() const {
-  return node().attrs;
+  return node_of(*this).attrs;
 }
 
 int NodeRef::input_count() const {
-  return static_cast<int>(node().inputs.size());
+  return static_cast<int>(node_of(*this).inputs.size());
 }
 
 int NodeRef::output_count() const {
-  return static_cast<int>(node().outputs.size());
-}
-
-bool NodeRef::is(std::string_view op_name) const {
-  return op().name() == op_name;
+  return static_cast<int>(node_of(*this).outputs.size());
 }
 
 Value NodeRef::input(size_t i) const {
-  return i < node().inputs.size() ? scope_->value(node().inputs[i]) : Value();
+  return i < node_of(*this).inputs.size() ? scope_->value(node_of(*this).inputs[i]) : Value();
 }
 
 Value NodeRef::output(size_t i) const {
-  return i < node().outputs.size() ? scope_->value(node().outputs[i]) : Value();
+  return i < node_of(*this).outputs.size() ? scope_->value(node_of(*this).outputs[i]) : Value();
 }
 
 std::vector<Value> NodeRef::inputs() const {
   std::vector<Value> values;
-  for (const ValueId id : node().inputs) values.push_back(scope_->value(id));
+  for (const ValueId id : node_of(*this).inputs) values.push_back(scope_->value(id));
   return values;
 }
 
 std::vector<Value> NodeRef::outputs() const {
   std::vector<Value> values;
-  for (const ValueId id : node().outputs) values.push_back(scope_->value(id));
+  for (const ValueId id : node_of(*this).outputs) values.push_back(scope_->value(id));
   return values;
 }
 
@@ -103,12 +95,13 @@ std::optional<NodeRef> producer(const Value& value) {
   Scope& scope = Scope::of(value);
   const int index = scope.graph.values[Scope::id_of(value)].producer;
   if (index == kNoNode) return std::nullopt;
-  return NodeRef(scope.shared_from_this(), index);
+  return scope.node(index);
 }
 
 std::optional<NodeRef> producer(const Value& value, std::string_view op_name) {
   std::optional<NodeRef> node = producer(value);
-  const bool matches = node && node->is(op_name) && node->node().outputs[0] == Scope::id_of(value);
+  const bool matches =
+      node && node->is(op_name) && node_of(*node).outputs[0] == Scope::id_of(value);
   return matches ? node : std::nullopt;
 }
 

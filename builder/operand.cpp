@@ -89,7 +89,7 @@ struct OperandResolver {
     return b.constant(converted);
   }
 
-  static std::vector<Value> resolve(Builder& b, const OpDef& op, const Operands& operands) {
+  static std::vector<Value> resolve(Builder& b, const Op& op, const Operands& operands) {
     const Signature& signature = op.signature;
     require(operands.empty() || !signature.inputs.empty(), "{}: takes no inputs", op.name());
     std::vector<Value> values;
@@ -112,7 +112,7 @@ struct OperandResolver {
   }
 };
 
-std::vector<Value> resolve_operands(Builder& b, const OpDef& op, const Operands& operands) {
+std::vector<Value> resolve_operands(Builder& b, const Op& op, const Operands& operands) {
   return OperandResolver::resolve(b, op, operands);
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "builder/scope.h"
+#include "ir/shape_context.h"
 #include "ir/survey.h"
 #include "plait/op/shape_context.h"
 
@@ -51,13 +52,13 @@ Results copy_node(Builder& b, const Node& node, const std::vector<Value>& inputs
 
   std::vector<const Fact*> facts;
   for (const Value& input : inputs) facts.push_back(input ? &fact_of(input) : nullptr);
-  const ShapeContext context(node.attrs, facts, node.captures, {});
+  const ShapeCall context(node.attrs, facts, node.captures, {});
   const auto first_capture = inputs.end() - node.captures;
 
   Attributes attrs = node.attrs;
   for (const auto& [name, attribute] : node.attrs) {
     if (!body_in(attribute)) continue;
-    const Graph& body = node.attrs.graph(name);
+    const Graph& body = body_of(node.attrs, name);
     Builder copy = b.subgraph(body.name);
     Scope& scope = Scope::of(copy);
     scope.faults = Faults::Defer;

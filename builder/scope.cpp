@@ -4,6 +4,7 @@
 
 #include "builder/replay.h"
 #include "ir/dims.h"
+#include "ir/shape_context.h"
 #include "plait/op/node.h"
 #include "plait/op/shape_context.h"
 
@@ -33,7 +34,7 @@ int count_outputs(const Node& node, std::span<const Fact* const> inputs, int req
   int count = requested;
   if (node.op->output_count_rule) {
     try {
-      count = node.op->output_count_rule(ShapeContext(node.attrs, inputs, node.captures, {}));
+      count = node.op->output_count_rule(ShapeCall(node.attrs, inputs, node.captures, {}));
       require(requested <= count, "has {} outputs, not {}", count, requested);
     } catch (const Error&) {
       if (requested == 0) throw;
@@ -213,9 +214,9 @@ std::shared_ptr<const Graph> Scope::closed(const std::vector<Value>& captured) {
 void Scope::close_bodies(Node& node, std::vector<Value>& inputs) {
   std::vector<std::pair<std::string, std::shared_ptr<Scope>>> bodies;
   for (const auto& [name, attribute] : node.attrs) {
-    require(!std::holds_alternative<std::shared_ptr<const Graph>>(attribute.data()),
+    require(!std::holds_alternative<std::shared_ptr<const Graph>>(data_of(attribute)),
             "the body '{}' must be given as a Builder", name);
-    const auto* body = std::get_if<std::shared_ptr<Scope>>(&attribute.data());
+    const auto* body = std::get_if<std::shared_ptr<Scope>>(&data_of(attribute));
     if (body) bodies.emplace_back(name, *body);
   }
   std::vector<Value> captured;
@@ -240,13 +241,13 @@ void Scope::close_bodies(Node& node, std::vector<Value>& inputs) {
     }
   }
   for (const auto& [name, body] : bodies) {
-    node.attrs.set(name, Attribute(Attribute::Data(body->closed(captured))));
+    node.attrs.set(name, attribute_of(body->closed(captured)));
   }
   node.captures = static_cast<int>(captured.size());
   inputs.insert(inputs.end(), captured.begin(), captured.end());
 }
 
-Results Scope::add(const OpDef& op, const std::vector<Value>& given, const Attributes& attrs,
+Results Scope::add(const Op& op, const std::vector<Value>& given, const Attributes& attrs,
                    const NodeOptions& options) {
   Node node{.op = &op, .name = options.name};
   std::vector<const Fact*> input_facts;
@@ -334,9 +335,8 @@ Value Scope::dim_values(const Dims& dims, bool scalar) {
     if (dim.is_unknown()) throw NotYetKnown("a size is known only at run time");
     expressions.push_back(substitute(dim, position_of));
   }
-  return add(
-      registry().get("DimValues"), sources,
-      {{"values", Attribute(Attribute::Data(expressions))}, {"axes", axes}, {"scalar", scalar}});
+  return add(registry().get("DimValues"), sources,
+             {{"values", attribute_of(expressions)}, {"axes", axes}, {"scalar", scalar}});
 }
 
 }  // namespace plait

@@ -10,6 +10,7 @@
 #include "ir/graph.h"
 #include "ir/op.h"
 #include "plait/builder.h"
+#include "plait/op/node.h"
 
 namespace plait {
 
@@ -18,7 +19,9 @@ class Scope : public std::enable_shared_from_this<Scope> {
  public:
   static Scope& of(const Builder& builder) { return *builder.scope_; }
   static Scope& of(const Value& value);
+  static Scope& of(const NodeRef& node) { return *node.scope_; }
   static ValueId id_of(const Value& value) { return value.id_; }
+  static int index_of(const NodeRef& node) { return node.index_; }
 
   Graph graph;
   std::shared_ptr<Scope> parent;
@@ -31,6 +34,7 @@ class Scope : public std::enable_shared_from_this<Scope> {
   Builder builder() { return Builder(shared_from_this()); }
   /// An empty Value for kAbsent.
   Value value(ValueId id);
+  NodeRef node(int index) { return {shared_from_this(), index}; }
   int depth() const { return parent ? parent->depth() + 1 : 0; }
 
   /// The name may be empty, in a body. Unknown dimensions get symbols of their own.
@@ -42,7 +46,7 @@ class Scope : public std::enable_shared_from_this<Scope> {
   bool add_name(const std::string& name, ValueId value);
 
   /// Adds a node, of a registered op or any other. Bodies are given as Builders.
-  Results add(const OpDef& op, const std::vector<Value>& inputs, const Attributes& attrs = {},
+  Results add(const Op& op, const std::vector<Value>& inputs, const Attributes& attrs = {},
               const NodeOptions& options = {});
   /// An int64 vector (or scalar) that holds the sizes which the expressions have at run time.
   Value dim_values(const Dims& dims, bool scalar = false);
@@ -78,7 +82,14 @@ class Scope : public std::enable_shared_from_this<Scope> {
   std::shared_ptr<const Graph> last_closed_;
 };
 
+inline const Node& node_of(const NodeRef& node) {
+  return Scope::of(node).graph.nodes[Scope::index_of(node)];
+}
+inline const Op& op_of(const NodeRef& node) {
+  return *node_of(node).op;
+}
+
 /// The values that a node's operands stand for, with literals made into constants.
-std::vector<Value> resolve_operands(Builder& b, const OpDef& op, const Operands& operands);
+std::vector<Value> resolve_operands(Builder& b, const Op& op, const Operands& operands);
 
 }  // namespace plait

@@ -80,8 +80,9 @@ void bench(const BenchOptions& options) {
   const NamedTensors feeds = gather_feeds(model, options.feeds);
   report_latency(model, feeds, options);
   if (options.top == 0) return;
-  const std::vector<NodeTime> nodes = profile(specialize_for(model.graph(), options.session, feeds),
-                                              options.session, feeds, options.effort);
+  const std::vector<NodeTime> nodes =
+      profile(specialize_for(graph_of(model), options.session, feeds), options.session, feeds,
+              options.effort);
   report_costs("Time by op", by_op(nodes), options.top);
   report_costs("Time by node", by_node(nodes), options.top);
 }

@@ -59,7 +59,7 @@ std::string default_result(const Model& model) {
 
 // The weights that would be trained, or for a model without any, its float inputs.
 Strings default_variables(const Model& model, const std::string& of) {
-  Strings names = parameters_of(model.graph(), model.graph().find(of));
+  Strings names = parameters_of(graph_of(model), graph_of(model).find(of));
   if (!names.empty()) return names;
   for (const Port& input : model.inputs()) {
     if (is_float(input.type.dtype) && input.type.kind == Kind::Tensor) names.push_back(input.name);

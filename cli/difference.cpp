@@ -29,14 +29,14 @@ double error_of_numbers(const Floats& actual, const Floats& expected) {
 
 // A value without a name gets the one that the graph's text shows.
 Model with_every_value_named(const Model& model) {
-  auto graph = std::make_shared<Graph>(model.graph());
+  auto graph = std::make_shared<Graph>(graph_of(model));
   for (ValueId value = 0; value < std::ssize(graph->values); ++value) {
     std::string& name = graph->values[value].name;
     if (!name.empty()) continue;
     name = message("%{}", value);
     while (!graph->names.emplace(name, value).second) name += "'";
   }
-  return Model(std::move(graph));
+  return model_of(std::move(graph));
 }
 
 // The computed values from which a difference could reach `value` without passing through one that
@@ -112,7 +112,7 @@ std::vector<Comparison> Comparer::compare(const Strings& names) const {
 // Bisects the values that the symptom is computed from. Each is asked for alone, as the only output
 // of a session: so it exists, in the model's layout, while all that leads to it is fused as usual.
 std::pair<const Node*, Comparison> Comparer::first_difference(Comparison symptom) const {
-  const Graph& graph = model_.graph();
+  const Graph& graph = graph_of(model_);
   ValueId culprit = graph.find(symptom.name);
   std::vector<bool> agrees(graph.values.size());
   while (true) {

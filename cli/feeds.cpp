@@ -57,7 +57,7 @@ void add_feed_options(Command& command, FeedOptions& options) {
 }
 
 NamedTensors gather_feeds(const Model& model, const FeedOptions& options) {
-  InputSizes sizes(model.graph(), options.sizes);
+  InputSizes sizes(graph_of(model), options.sizes);
   NamedTensors feeds;
   for (const std::string& argument : options.files) {
     for (const auto& [name, tensor] : read_argument(argument, model.inputs())) {
@@ -71,7 +71,7 @@ NamedTensors gather_feeds(const Model& model, const FeedOptions& options) {
   sizes.assume_defaults();
   // A file's functions learn the shapes of their arguments, and so the sizes that indices have to
   // stay below, only when the graph is copied.
-  const Graph graph = with_input_types(model.graph(), InputSizes(model.graph(), {}).types());
+  const Graph graph = with_input_types(graph_of(model), InputSizes(graph_of(model), {}).types());
   std::mt19937_64 random(options.seed);
   for (const Graph::Input& input : graph.inputs) {
     const std::string& name = graph.values[input.value].name;

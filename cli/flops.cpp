@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "builder/scope.h"
 #include "ir/op.h"
 #include "ir/survey.h"
 #include "patterns/patterns.h"
@@ -60,7 +61,7 @@ double recurrence(const Sizes& s) {
 
 using MultiplyAdds = double (*)(const Sizes&);
 
-MultiplyAdds rule_for(const OpDef& op) {
+MultiplyAdds rule_for(const Op& op) {
   static const std::map<std::string, MultiplyAdds> rules{{"MatMul", matmul},
                                                          {"MatMulInteger", matmul},
                                                          {"QLinearMatMul", matmul},
@@ -94,7 +95,8 @@ void add_flops(const Graph& graph, Flops& flops) {
 }  // namespace
 
 Flops count_flops(Graph graph) {
-  const Pattern decompose = decomposing_pattern([](const NodeRef& n) { return !rule_for(n.op()); });
+  const Pattern decompose =
+      decomposing_pattern([](const NodeRef& n) { return !rule_for(op_of(n)); });
   Flops flops;
   add_flops(rewrite(std::move(graph), {decompose}, {std::string(kCommonSubexpressions)}), flops);
   return flops;

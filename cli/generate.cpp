@@ -25,7 +25,7 @@ Dims indexed_sizes(const Graph& graph, const Node& node) {
   return {shape->at(normalize_axis(has_axis ? node.attrs.integer("axis") : 1, std::ssize(*shape)))};
 }
 
-bool passes_elements_on(const OpDef& op) {
+bool passes_elements_on(const Op& op) {
   return op.has(Trait::View) || op.has(Trait::MovesElements) || op.name() == "Cast" ||
          op.name() == "Identity";
 }

@@ -135,15 +135,15 @@ void draw_with_times(const InspectOptions& options) {
           "--times are those of the lowered graph, so --stage cannot be '{}'", options.stage);
   const Model model = load(options.model);
   const NamedTensors feeds = gather_feeds(model, options.feeds);
-  const FeedChecker checker(model.inputs(), model.graph().symbols_are_hints);
+  const FeedChecker checker(model.inputs(), graph_of(model).symbols_are_hints);
   checker.check(checker.by_position(feeds));
   // The picture shows the sizes that were timed.
-  TypesByName types = InputSizes(model.graph(), {}).types();
+  TypesByName types = InputSizes(graph_of(model), {}).types();
   for (const auto& [name, tensor] : feeds) {
     if (tensor.kind() == Kind::Tensor) types.at(name).shape = to_dims(tensor.shape());
   }
   const Graph graph =
-      specialize_for(with_input_types(model.graph(), types), options.session, feeds);
+      specialize_for(with_input_types(graph_of(model), types), options.session, feeds);
   const picture::Timings timings =
       timings_of(profile(graph, options.session, feeds, {.seconds = 1}));
   // Lowering the same graph again numbers its values as in the graph that was timed.
@@ -162,7 +162,7 @@ void inspect(const InspectOptions& options) {
   // A lowered graph may hold ops that belong to the back end.
   const std::shared_ptr<const Backend> backend = make_backend(options.session);
 
-  Graph loaded = load(options.model).graph();
+  Graph loaded = graph_of(load(options.model));
   if (!options.feeds.sizes.empty()) {
     loaded = with_input_types(loaded, InputSizes(loaded, options.feeds.sizes).types());
   }

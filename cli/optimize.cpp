@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "builder/replay.h"
+#include "builder/scope.h"
 #include "cli/sizes.h"
 #include "ir/op.h"
 #include "ir/survey.h"
@@ -28,16 +29,17 @@ int node_count(const Graph& graph) {
 void optimize(const OptimizeOptions& options) {
   make_backend({.disabled_patterns = options.disabled});  // refuses a name that no pattern has
   const Model model = load(options.model);
-  const TypesByName types = InputSizes(model.graph(), options.sizes).types();
-  Graph graph = separate_symbols(with_input_types(model.graph(), types));
+  const TypesByName types = InputSizes(graph_of(model), options.sizes).types();
+  Graph graph = separate_symbols(with_input_types(graph_of(model), types));
   graph = simplify(std::move(graph), options.disabled);
-  const auto is_not_standard = [](const NodeRef& node) { return node.op().domain == "plait"; };
+  const auto is_not_standard = [](const NodeRef& node) { return op_of(node).domain == "plait"; };
   graph = rewrite(std::move(graph), {decomposing_pattern(is_not_standard)});
   // The inputs' sizes get their own names back.
   graph = with_input_types(graph, types);
   const int remaining = node_count(graph);
-  Model(std::make_shared<Graph>(std::move(graph))).save(options.output);
-  fmt::print("Wrote {}: {} nodes, from {}\n", options.output, remaining, node_count(model.graph()));
+  model_of(std::move(graph)).save(options.output);
+  fmt::print("Wrote {}: {} nodes, from {}\n", options.output, remaining,
+             node_count(graph_of(model)));
 }
 
 }  // namespace

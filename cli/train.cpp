@@ -69,7 +69,7 @@ Loss choose_loss(const Model& model, const NamedTensors& arrays, const TrainOpti
   const std::string targets =
       options.targets.empty() ? find_targets(model, arrays) : options.targets;
   if (kind.empty()) {
-    const Type& type = model.graph().fact(model.graph().find(predictions));
+    const Type& type = graph_of(model).fact(graph_of(model).find(predictions));
     // The softmax of one logit is always 1, so there would be nothing to learn.
     const bool one_logit = type.shape && !type.shape->empty() && type.shape->back() == 1;
     kind = is_float(arrays[targets].dtype()) ? "mse" : one_logit ? "bce" : "cross-entropy";

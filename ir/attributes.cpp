@@ -1,4 +1,4 @@
-#include "plait/attributes.h"
+#include "ir/attributes.h"
 
 #include <algorithm>
 
@@ -11,24 +11,30 @@ template <class T>
 const T& get(const Attributes& attrs, std::string_view name, const char* kind) {
   const Attribute* attribute = attrs.find(name);
   require(attribute != nullptr, "needs the attribute '{}'", name);
-  const T* value = std::get_if<T>(&attribute->data());
+  const T* value = std::get_if<T>(&data_of(*attribute));
   require(value != nullptr, "the attribute '{}' must be {}", name, kind);
   return *value;
 }
 
 }  // namespace
 
-Attribute::Attribute(Data data) : data_(std::make_shared<const Data>(std::move(data))) {}
+Attribute AttributeStorage::make(AttributeData data) {
+  Attribute attribute;
+  attribute.storage_ = std::make_shared<const AttributeStorage>(AttributeStorage{std::move(data)});
+  return attribute;
+}
+
+Attribute::Attribute(int64_t value) : Attribute(attribute_of(value)) {}
 Attribute::Attribute(DType value) : Attribute(static_cast<int64_t>(value)) {}
-Attribute::Attribute(double value) : Attribute(Data(value)) {}
+Attribute::Attribute(double value) : Attribute(attribute_of(value)) {}
 Attribute::Attribute(const char* value) : Attribute(std::string(value)) {}
-Attribute::Attribute(std::string value) : Attribute(Data(std::move(value))) {}
+Attribute::Attribute(std::string value) : Attribute(attribute_of(std::move(value))) {}
 Attribute::Attribute(std::initializer_list<int64_t> values) : Attribute(Ints(values)) {}
-Attribute::Attribute(Ints values) : Attribute(Data(std::move(values))) {}
-Attribute::Attribute(Floats values) : Attribute(Data(std::move(values))) {}
-Attribute::Attribute(Strings values) : Attribute(Data(std::move(values))) {}
-Attribute::Attribute(Tensor value) : Attribute(Data(std::move(value))) {}
-Attribute::Attribute(Type value) : Attribute(Data(std::move(value))) {}
+Attribute::Attribute(Ints values) : Attribute(attribute_of(std::move(values))) {}
+Attribute::Attribute(Floats values) : Attribute(attribute_of(std::move(values))) {}
+Attribute::Attribute(Strings values) : Attribute(attribute_of(std::move(values))) {}
+Attribute::Attribute(Tensor value) : Attribute(attribute_of(std::move(value))) {}
+Attribute::Attribute(Type value) : Attribute(attribute_of(std::move(value))) {}
 
 Attributes::Attributes() = default;
 
@@ -105,13 +111,13 @@ const Type& Attributes::type(std::string_view name) const {
   return get<Type>(*this, name, "a type");
 }
 
-const Graph& Attributes::graph(std::string_view name) const {
-  return *get<std::shared_ptr<const Graph>>(*this, name, "a graph");
-}
-
 Ints Attributes::ints_or(std::string_view name, Ints fallback) const {
   if (has(name) && !ints(name).empty()) return ints(name);
   return fallback;
+}
+
+const Graph& body_of(const Attributes& attrs, std::string_view name) {
+  return *get<std::shared_ptr<const Graph>>(attrs, name, "a graph");
 }
 
 }  // namespace plait

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace plait {
+namespace plait::detail {
 
 std::string number_text(double number) {
   // A float32 that was widened would otherwise print with digits that it never had.
@@ -25,4 +25,4 @@ void throw_message(std::string_view pattern, std::initializer_list<MessageArgume
   throw Error(render_message(pattern, args));
 }
 
-}  // namespace plait
+}  // namespace plait::detail

@@ -3,12 +3,15 @@
 #include <omp.h>
 #include <pthread.h>
 
+#include <cstdlib>
+
 #include "plait/op/check.h"
 
 namespace plait {
 namespace {
 
 std::mutex adoption;
+bool pool_is_lost = false;
 
 void before_fork() {
   adoption.lock();
@@ -19,6 +22,10 @@ void before_fork() {
 
 }  // namespace
 
+bool thread_pool_is_lost() {
+  return pool_is_lost;
+}
+
 int ForkWatch::forks_ = 0;
 
 // Set when the library is loaded, since another library may have started the pool that they share.
@@ -26,6 +33,7 @@ const int ForkWatch::handlers_ = pthread_atfork(
     before_fork, [] { adoption.unlock(); },
     [] {
       ++forks_;
+      pool_is_lost |= std::getenv("KMP_INIT_AT_FORK") != nullptr;
       adoption.unlock();
     });
 

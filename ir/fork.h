@@ -8,6 +8,11 @@
 
 namespace plait {
 
+/// KMP_INIT_AT_FORK, which scikit-learn sets when it is imported, can tell LLVM's OpenMP not to
+/// start afresh in the child of a fork. The child would then wait for its parent's threads, so it
+/// must use none.
+bool thread_pool_is_lost();
+
 /// Finds out whether a fork has left a mutex locked. Every user of the mutex must ask it first.
 class ForkWatch {
  public:

@@ -8,12 +8,13 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ir/attributes.h"
 #include "ir/fact.h"
-#include "plait/attributes.h"
+#include "plait/model.h"
 
 namespace plait {
 
-struct OpDef;
+struct Op;
 
 /// An index into Graph::values.
 using ValueId = int;
@@ -36,7 +37,7 @@ struct ValueInfo {
 /// values that a node's bodies use are the node's last `captures` inputs, and every one of its
 /// bodies takes them all as its own last inputs.
 struct Node {
-  const OpDef* op = nullptr;
+  const Op* op = nullptr;
   /// Without trailing absent inputs, except before captures.
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
@@ -85,6 +86,21 @@ struct Graph {
   /// Throws an error that lists similar names.
   ValueId find(std::string_view value_name) const;
 };
+
+struct ModelAccess {
+  static Model make(std::shared_ptr<const Graph> graph) { return Model(std::move(graph)); }
+  static const Graph& graph(const Model& model) { return *model.graph_; }
+};
+
+inline Model model_of(std::shared_ptr<const Graph> graph) {
+  return ModelAccess::make(std::move(graph));
+}
+inline Model model_of(Graph&& graph) {
+  return model_of(std::make_shared<const Graph>(std::move(graph)));
+}
+inline const Graph& graph_of(const Model& model) {
+  return ModelAccess::graph(model);
+}
 
 /// For each node, whether an output of the graph depends on it.
 std::vector<bool> live_nodes(const Graph& graph);

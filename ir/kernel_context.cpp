@@ -13,7 +13,7 @@ bool is_narrow(const Tensor* tensor) {
   return tensor && tensor->kind() == Kind::Tensor && widened(tensor->dtype()) != tensor->dtype();
 }
 
-void run_widened(const OpDef& op, KernelContext& c) {
+void run_widened(const Op& op, KernelContext& c) {
   std::vector<Tensor> inputs(c.input_count()), outputs(c.output_count());
   std::vector<const Tensor*> input_pointers(inputs.size());
   std::vector<Tensor*> output_pointers(outputs.size());
@@ -33,7 +33,7 @@ void run_widened(const OpDef& op, KernelContext& c) {
     output_pointers[i] = is_narrow(&output) ? &outputs[i] : &output;
     if (is_narrow(&output)) outputs[i] = Tensor::uninitialized(widened(dtypes[i]), output.shape());
   }
-  KernelContext wide(c.attrs(), input_pointers, 0, output_pointers, c.host_if_any());
+  KernelCall wide(c.attrs(), input_pointers, 0, output_pointers, host_if_any(c));
   op.reference_kernel(wide);
   for (int i = 0; i < c.output_count(); ++i) {
     if (output_pointers[i] != &outputs[i]) continue;
@@ -74,12 +74,12 @@ void* KernelContext::stream() const {
   return host_ ? host_->stream() : nullptr;
 }
 
-KernelHost& KernelContext::host() const {
-  require(host_ != nullptr, "this op can be computed only in a run");
-  return *host_;
+KernelHost& host_of(const KernelContext& c) {
+  require(host_if_any(c) != nullptr, "this op can be computed only in a run");
+  return *host_if_any(c);
 }
 
-void run_reference(const OpDef& op, KernelContext& c) {
+void run_reference(const Op& op, KernelContext& c) {
   bool narrow = false;
   if (op.has(Trait::Widened)) {
     for (int i = 0; i < c.input_count(); ++i) narrow |= c.has_input(i) && is_narrow(&c.input(i));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/op_definition.h"
 #include "plait/op/kernel_context.h"
 
 namespace plait {
@@ -27,6 +28,27 @@ class KernelHost {
   virtual void* stream() { return nullptr; }
 };
 
+/// A KernelContext, as made by whoever calls a kernel.
+struct KernelCall : KernelContext {
+  /// An absent input is null. `host` is null when a node is evaluated outside a run.
+  KernelCall(const Attributes& attrs, std::span<const Tensor* const> inputs, int captures,
+             std::span<Tensor* const> outputs, KernelHost* host)
+      : KernelContext(attrs, inputs, captures, outputs, host) {}
+
+  static KernelHost* host(const KernelContext& c) { return c.host_; }
+  static auto captures(const KernelContext& c) { return c.inputs_.last(c.captures_); }
+};
+
+inline KernelHost* host_if_any(const KernelContext& c) {
+  return KernelCall::host(c);
+}
+/// Throws outside a run.
+KernelHost& host_of(const KernelContext& c);
+inline std::span<const Tensor* const> captures_of(const KernelContext& c) {
+  return KernelCall::captures(c);
+}
+
 /// Calls the op's reference kernel, widening its tensors if it has Trait::Widened.
-void run_reference(const OpDef& op, KernelContext& c);
+void run_reference(const Op& op, KernelContext& c);
+
 }  // namespace plait

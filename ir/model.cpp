@@ -31,7 +31,7 @@ NamedTensors Model::weights() const {
 }
 
 std::string Model::to_text() const {
-  return print(graph());
+  return print(*graph_);
 }
 
 }  // namespace plait

@@ -8,18 +8,18 @@
 namespace plait {
 
 void OpTable::declare(std::string_view domain, std::string_view signature_text) {
-  OpDef op(signature_text);
+  Op op(signature_text);
   op.domain = domain;
   const std::string name = op.name();
   declared_.emplace(name, std::move(op));
 }
 
-OpDef& OpTable::define(std::string_view name_or_signature) {
+Op& OpTable::define(std::string_view name_or_signature) {
   const auto declared = declared_.find(name_or_signature);
   const bool is_name = name_or_signature.find('(') == std::string_view::npos;
   require(!is_name || declared != declared_.end(), "the op {} is not declared, or is defined twice",
           name_or_signature);
-  OpDef op = is_name ? std::move(declared_.extract(declared).mapped()) : OpDef(name_or_signature);
+  Op op = is_name ? std::move(declared_.extract(declared).mapped()) : Op(name_or_signature);
   const std::string name = op.name();
   const auto [entry, is_new] = defined_.emplace(name, std::move(op));
   require(is_new, "the op {} is defined twice", name);
@@ -31,7 +31,7 @@ void OpTable::add(Pattern pattern) {
   patterns_.push_back(std::make_shared<const Pattern>(std::move(pattern)));
 }
 
-void OpTable::merge(OpTable& other, const std::function<bool(const OpDef&)>& may_replace) {
+void OpTable::merge(OpTable& other, const std::function<bool(const Op&)>& may_replace) {
   const std::unique_lock lock(mutex_);
   for (const auto& [name, op] : other.defined_) {
     const auto taken = defined_.find(name);
@@ -45,21 +45,21 @@ void OpTable::merge(OpTable& other, const std::function<bool(const OpDef&)>& may
   patterns_.insert(patterns_.end(), other.patterns_.begin(), other.patterns_.end());
 }
 
-const OpDef* OpTable::find(std::string_view name) const {
+const Op* OpTable::find(std::string_view name) const {
   const std::shared_lock lock(mutex_);
   const auto entry = defined_.find(name);
   return entry == defined_.end() ? nullptr : &entry->second;
 }
 
-const OpDef& OpTable::get(std::string_view name) const {
-  const OpDef* op = find(name);
+const Op& OpTable::get(std::string_view name) const {
+  const Op* op = find(name);
   require(op != nullptr, "there is no op named '{}'", name);
   return *op;
 }
 
-std::vector<const OpDef*> OpTable::all() const {
+std::vector<const Op*> OpTable::all() const {
   const std::shared_lock lock(mutex_);
-  std::vector<const OpDef*> ops;
+  std::vector<const Op*> ops;
   for (const auto& entry : defined_) ops.push_back(&entry.second);
   return ops;
 }

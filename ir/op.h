@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "ir/fact.h"
-#include "plait/op/definition.h"
+#include "ir/op_definition.h"
 
 namespace plait {
 
@@ -19,24 +19,24 @@ class OpTable final : public OpRegistry {
  public:
   /// Makes a signature known, so that define() takes the op's bare name.
   void declare(std::string_view domain, std::string_view signature_text);
-  OpDef& define(std::string_view name_or_signature) override;
+  Op& define(std::string_view name_or_signature) override;
   void add(Pattern pattern) override;
 
   /// Takes over all of the other's ops and patterns, or throws and takes none. An op whose name is
   /// taken is refused, unless `may_replace` holds of the one that has it. That one stays valid.
-  void merge(OpTable& other, const std::function<bool(const OpDef&)>& may_replace = nullptr);
+  void merge(OpTable& other, const std::function<bool(const Op&)>& may_replace = nullptr);
 
   /// Null unless the op is defined.
-  const OpDef* find(std::string_view name) const;
-  const OpDef& get(std::string_view name) const;
+  const Op* find(std::string_view name) const;
+  const Op& get(std::string_view name) const;
   /// The defined ops, in the order of their names.
-  std::vector<const OpDef*> all() const;
+  std::vector<const Op*> all() const;
   /// The names that are declared and not defined.
   Strings undefined() const;
   std::vector<std::shared_ptr<const Pattern>> patterns() const;
 
  private:
-  using OpsByName = std::map<std::string, OpDef, std::less<>>;
+  using OpsByName = std::map<std::string, Op, std::less<>>;
 
   mutable std::shared_mutex mutex_;
   OpsByName declared_;
@@ -49,6 +49,6 @@ class OpTable final : public OpRegistry {
 const OpTable& registry();
 /// As the public register_ops(), with OpTable::merge's leave to replace ops.
 void register_ops(const std::function<void(OpRegistry&)>& define,
-                  const std::function<bool(const OpDef&)>& may_replace);
+                  const std::function<bool(const Op&)>& may_replace);
 
 }  // namespace plait

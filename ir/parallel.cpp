@@ -1,13 +1,12 @@
 #include "ir/parallel.h"
 
 #include <omp.h>
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <exception>
 
+#include "ir/fork.h"
 #include "ir/memory.h"
 
 namespace plait {
@@ -19,17 +18,6 @@ constexpr double kOperationsPerThread = 20'000;
 // Zero outside a run, where every core may be used.
 thread_local int current_limit = 0;
 
-// KMP_INIT_AT_FORK, which scikit-learn sets when it is imported, can tell LLVM's OpenMP not to
-// start afresh in the child of a fork. The child would then wait for its parent's threads, so it
-// uses none.
-bool pool_is_lost = false;
-
-void after_fork_in_child() {
-  pool_is_lost |= std::getenv("KMP_INIT_AT_FORK") != nullptr;
-}
-
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, after_fork_in_child);
-
 }  // namespace
 
 int available_cores() {
@@ -38,7 +26,7 @@ int available_cores() {
 }
 
 int thread_limit() {
-  if (pool_is_lost) return 1;
+  if (thread_pool_is_lost()) return 1;
   return current_limit ? current_limit : available_cores();
 }
 

@@ -71,7 +71,7 @@ std::string attribute_text(const Attribute& attribute, const AttributeSpec* spec
       return element_text(value);
     }
   };
-  return std::visit(text_of, attribute.data());
+  return std::visit(text_of, data_of(attribute));
 }
 
 class Printer {

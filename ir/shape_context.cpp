@@ -1,4 +1,4 @@
-#include "plait/op/shape_context.h"
+#include "ir/shape_context.h"
 
 #include "ir/convert.h"
 

@@ -1,4 +1,4 @@
-#include "plait/op/signature.h"
+#include "ir/signature.h"
 
 #include <algorithm>
 #include <bit>
@@ -138,14 +138,14 @@ AttributeSpec parse_attribute(std::string_view text) {
 
 template <class... Types>
 std::optional<Attribute> if_holds(const Attribute& given) {
-  const bool holds = (std::holds_alternative<Types>(given.data()) || ...);
+  const bool holds = (std::holds_alternative<Types>(data_of(given)) || ...);
   return holds ? std::optional(given) : std::nullopt;
 }
 
 std::optional<Attribute> coerce(const Attribute& given, AttributeKind kind) {
-  const auto* integer = std::get_if<int64_t>(&given.data());
-  const auto* ints = std::get_if<Ints>(&given.data());
-  const auto* text = std::get_if<std::string>(&given.data());
+  const auto* integer = std::get_if<int64_t>(&data_of(given));
+  const auto* ints = std::get_if<Ints>(&data_of(given));
+  const auto* text = std::get_if<std::string>(&data_of(given));
   switch (kind) {
     case AttributeKind::Int:
     case AttributeKind::Bool:
@@ -165,7 +165,7 @@ std::optional<Attribute> coerce(const Attribute& given, AttributeKind kind) {
     case AttributeKind::Tensor:
       return if_holds<Tensor>(given);
     case AttributeKind::Dims:
-      if (ints) return Attribute(Attribute::Data(Dims(ints->begin(), ints->end())));
+      if (ints) return attribute_of(Dims(ints->begin(), ints->end()));
       return if_holds<Dims>(given);
     case AttributeKind::Type:
       return if_holds<Type>(given);

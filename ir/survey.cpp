@@ -5,7 +5,7 @@
 namespace plait {
 
 const Graph* body_in(const Attribute& attribute) {
-  const auto* body = std::get_if<std::shared_ptr<const Graph>>(&attribute.data());
+  const auto* body = std::get_if<std::shared_ptr<const Graph>>(&data_of(attribute));
   return body ? body->get() : nullptr;
 }
 

@@ -137,24 +137,4 @@ std::string to_string(const Tensor& tensor) {
   }
 }
 
-void NamedTensors::set(std::string name, Tensor tensor) {
-  if (const Tensor* present = find(name)) {
-    *const_cast<Tensor*>(present) = std::move(tensor);
-  } else {
-    entries_.emplace_back(std::move(name), std::move(tensor));
-  }
-}
-
-const Tensor* NamedTensors::find(std::string_view name) const {
-  const auto entry = std::ranges::find(entries_, name, &Entry::first);
-  return entry == entries_.end() ? nullptr : &entry->second;
-}
-
-const Tensor& NamedTensors::at(std::string_view name) const {
-  if (const Tensor* tensor = find(name)) return *tensor;
-  Strings names;
-  for (const Entry& entry : entries_) names.push_back(entry.first);
-  fail("there is no tensor named '{}' among {}", name, names);
-}
-
 }  // namespace plait

@@ -92,7 +92,7 @@ void register_constant_ops(OpRegistry& r) {
           .kernel(dim_values_kernel)
           .decompose(decompose_dim_values)
           .no_gradient("it reads only shapes");
-  dim_values.shape_only_inputs = ~uint64_t{0};
+  as_op(dim_values).shape_only_inputs = ~uint64_t{0};
 }
 
 }  // namespace plait

@@ -53,7 +53,7 @@ bool is_identifier(std::string_view name, std::string_view also = "") {
   });
 }
 
-void check_parameters(const OpDef& op, const std::vector<Parameter>& parameters) {
+void check_parameters(const Op& op, const std::vector<Parameter>& parameters) {
   for (const Parameter& parameter : parameters) {
     require(is_identifier(parameter.name), "the op {} has a malformed parameter '{}'", op.name(),
             parameter.name);
@@ -62,7 +62,7 @@ void check_parameters(const OpDef& op, const std::vector<Parameter>& parameters)
   }
 }
 
-void check_definition(const OpDef& op) {
+void check_definition(const Op& op) {
   const std::string& name = op.name();
   const bool has_own_domain = !op.domain.empty() && op.domain != "plait" && op.domain != "ai.onnx";
   require(is_identifier(name, ".-") && has_own_domain && !name.starts_with("plait.") &&
@@ -93,10 +93,10 @@ void register_ops(const std::function<void(OpRegistry&)>& define) {
 }
 
 void register_ops(const std::function<void(OpRegistry&)>& define,
-                  const std::function<bool(const OpDef&)>& may_replace) {
+                  const std::function<bool(const Op&)>& may_replace) {
   OpTable added;
   define(added);
-  for (const OpDef* op : added.all()) check_definition(*op);
+  for (const Op* op : added.all()) check_definition(*op);
   table().merge(added, may_replace);
 }
 

@@ -96,7 +96,7 @@ Replacement remove_neutral_operand(Rewriter&, const NodeRef& node) {
 }
 
 Replacement remove_double_negation(Rewriter&, const NodeRef& outer) {
-  const auto inner = producer(outer.input(0), outer.op().name());
+  const auto inner = producer(outer.input(0), outer.op_name());
   if (!inner) return std::nullopt;
   return inner->input(0);
 }

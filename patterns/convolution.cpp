@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "builder/replay.h"
+#include "builder/scope.h"
 #include "patterns/groups.h"
 #include "patterns/matching.h"
 
@@ -55,7 +56,7 @@ Replacement fold_channel_map(Builder& b, const NodeRef& conv, const ChannelMap& 
   }
   const Value x = conv.input(0);
   const Value new_bias = b.constant(Tensor({std::ssize(bias)}, bias).astype(x.dtype()));
-  return copy_node(b, conv.node(), {x, scale_weights(b, conv, map.factor), new_bias});
+  return copy_node(b, node_of(conv), {x, scale_weights(b, conv, map.factor), new_bias});
 }
 
 // (y - mean) * scale / sqrt(variance + epsilon) + bias is a ChannelMap.
@@ -133,7 +134,7 @@ Replacement fold_pad(Rewriter& b, const NodeRef& conv) {
   Attributes attrs = conv.attrs();
   attrs.set("pads", pads).set("auto_pad", "NOTSET");
   return b.op("Conv", {pad->input(0), conv.input(1), conv.input(2)}, attrs,
-              {.name = conv.node().name});
+              {.name = node_of(conv).name});
 }
 
 }  // namespace

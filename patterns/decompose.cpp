@@ -1,5 +1,6 @@
 #include "patterns/patterns.h"
 
+#include "builder/scope.h"
 #include "ir/op.h"
 
 namespace plait {
@@ -7,9 +8,9 @@ namespace plait {
 Pattern decomposing_pattern(std::function<bool(const NodeRef&)> wanted) {
   const auto decompose = [wanted = std::move(wanted)](Rewriter& b,
                                                       const NodeRef& node) -> Replacement {
-    if (!node.op().decomposition || !wanted(node)) return std::nullopt;
-    Results results = node.op().decomposition(b, node.call());
-    results.resize(node.node().outputs.size());
+    if (!op_of(node).decomposition || !wanted(node)) return std::nullopt;
+    Results results = op_of(node).decomposition(b, node.call());
+    results.resize(node_of(node).outputs.size());
     return results;
   };
   return {"decompose", {}, decompose};

@@ -26,12 +26,12 @@ int64_t element_limit(const NodeRef& node, const std::vector<const Fact*>& input
   FoldingAllowance& allowance = FoldingAllowance::current();
   int64_t read = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs[i] || node.op().reads_only_shape_of(i)) continue;
+    if (!inputs[i] || op_of(node).reads_only_shape_of(i)) continue;
     read += inputs[i]->value->size();
     allowance.note_read(*inputs[i]->value);
   }
-  if (node.op().has(Trait::View)) return read;
-  const int64_t worthwhile = node.op().has(Trait::UpdatesFirstInput)
+  if (op_of(node).has(Trait::View)) return read;
+  const int64_t worthwhile = op_of(node).has(Trait::UpdatesFirstInput)
                                  ? kMaxUpdatedElements
                                  : std::max(kMaxCreatedElements, kMaxGrowth * read);
   return std::min(worthwhile, allowance.elements_left());
@@ -41,21 +41,21 @@ int64_t element_limit(const NodeRef& node, const std::vector<const Fact*>& input
 // run to report, since the node may lie in a branch that is never taken.
 std::optional<std::vector<Tensor>> compute(const NodeRef& node) {
   const std::vector<const Fact*> inputs = input_facts(node);
-  if (!can_evaluate(node.op()) || !inputs_are_known(node.node(), inputs)) return std::nullopt;
+  if (!can_evaluate(op_of(node)) || !inputs_are_known(node_of(node), inputs)) return std::nullopt;
   try {
     // The stored facts will not do: they are also what a node with a deferred fault gets.
-    const std::vector<Fact> outputs = infer(node.node(), inputs);
+    const std::vector<Fact> outputs = infer(node_of(node), inputs);
     const int64_t limit = element_limit(node, inputs);
     for (const Fact& output : outputs) {
       if (!output.is_tensor()) return std::nullopt;
       if (output.has_static_shape() && product(to_shape(*output.shape)) > limit)
         return std::nullopt;
     }
-    std::vector<Tensor> results = evaluate(node.node(), inputs, outputs);
+    std::vector<Tensor> results = evaluate(node_of(node), inputs, outputs);
     const auto is_too_large = [&](const Tensor& result) { return result.size() > limit; };
     if (std::ranges::any_of(results, is_too_large)) return std::nullopt;
     for (const Tensor& result : results) {
-      if (!node.op().has(Trait::View)) FoldingAllowance::current().note_made(result);
+      if (!op_of(node).has(Trait::View)) FoldingAllowance::current().note_made(result);
     }
     return results;
   } catch (const Error&) {

@@ -16,7 +16,7 @@ Replacement inline_body(Builder& b, const Graph& body, std::vector<Value> inputs
 }
 
 Replacement inline_call(Rewriter& b, const NodeRef& call) {
-  return inline_body(b, call.attrs().graph("callee"), call.inputs());
+  return inline_body(b, body_of(call.attrs(), "callee"), call.inputs());
 }
 
 Replacement inline_known_branch(Rewriter& b, const NodeRef& node) {
@@ -24,7 +24,7 @@ Replacement inline_known_branch(Rewriter& b, const NodeRef& node) {
   if (!condition) return std::nullopt;
   std::vector<Value> captures = node.inputs();
   captures.erase(captures.begin());
-  const Graph& branch = node.attrs().graph(*condition != 0 ? "then_branch" : "else_branch");
+  const Graph& branch = body_of(node.attrs(), *condition != 0 ? "then_branch" : "else_branch");
   return inline_body(b, branch, std::move(captures));
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "builder/replay.h"
+#include "builder/scope.h"
 #include "patterns/groups.h"
 #include "patterns/matching.h"
 
@@ -12,7 +13,7 @@ const Strings kReshapingOps = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"};
 
 std::optional<NodeRef> reshaping_producer(const Value& value) {
   auto node = producer(value);
-  if (!node || std::ranges::count(kReshapingOps, node->op().name()) == 0) return std::nullopt;
+  if (!node || std::ranges::count(kReshapingOps, node->op_name()) == 0) return std::nullopt;
   return node;
 }
 
@@ -44,7 +45,7 @@ Replacement remove_empty_concat_inputs(Rewriter& b, const NodeRef& concat) {
   const size_t removed = std::erase_if(inputs, [&](const Value& x) { return x.dim(axis) == 0; });
   if (inputs.size() == 1) return inputs[0];
   if (inputs.empty() || removed == 0) return std::nullopt;
-  return copy_node(b, concat.node(), inputs);
+  return copy_node(b, node_of(concat), inputs);
 }
 
 // Whether a Reshape's target means the same whatever it is applied to: a 0 copies a dimension.
@@ -147,7 +148,7 @@ Replacement delay_expand(Rewriter& b, const NodeRef& node) {
     input = expand->input(0);
   }
   if (!expand) return std::nullopt;
-  return with_input(b, *expand, 0, copy_node(b, node.node(), inputs));
+  return with_input(b, *expand, 0, copy_node(b, node_of(node), inputs));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "builder/replay.h"
+#include "builder/scope.h"
 #include "ir/convert.h"
 
 namespace plait {
@@ -131,7 +132,7 @@ Results with_input(Builder& b, const NodeRef& node, size_t position, const Value
   std::vector<Value> inputs = node.inputs();
   inputs.resize(std::max(inputs.size(), position + 1));
   inputs[position] = value;
-  return copy_node(b, node.node(), inputs);
+  return copy_node(b, node_of(node), inputs);
 }
 
 }  // namespace plait

@@ -18,7 +18,7 @@ bool compared_by_content(const Tensor& tensor) {
 
 bool same_attribute(const Attributes::Entry& a, const Attributes::Entry& b) {
   const auto same = [&]<class T>(const T& x) {
-    const T* y = std::get_if<T>(&b.second.data());
+    const T* y = std::get_if<T>(&data_of(b.second));
     if (!y) return false;
     if constexpr (std::is_same_v<T, Tensor>) {
       if (compared_by_content(x)) return identical(x, *y);
@@ -31,7 +31,7 @@ bool same_attribute(const Attributes::Entry& a, const Attributes::Entry& b) {
       return x == *y;
     }
   };
-  return a.first == b.first && std::visit(same, a.second.data());
+  return a.first == b.first && std::visit(same, data_of(a.second));
 }
 
 size_t hash_of(const Node& node) {
@@ -39,7 +39,7 @@ size_t hash_of(const Node& node) {
   const auto mix = [&](size_t part) { hash = (hash ^ part) * 0x9e3779b97f4a7c15 + (hash >> 29); };
   std::ranges::for_each(node.inputs, mix);
   for (const auto& entry : node.attrs) {
-    const Attribute::Data& data = entry.second.data();
+    const AttributeData& data = data_of(entry.second);
     if (const auto* integer = std::get_if<int64_t>(&data)) mix(*integer);
     if (const auto* real = std::get_if<double>(&data)) mix(std::hash<double>()(*real));
     if (const auto* ints = std::get_if<Ints>(&data)) std::ranges::for_each(*ints, mix);

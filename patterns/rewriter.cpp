@@ -26,11 +26,11 @@ bool verifying() {
 struct Rules {
   std::vector<const Pattern*> patterns;
   bool merge_equal_nodes = false;
-  std::unordered_map<const OpDef*, std::vector<const Pattern*>> by_op = {};
+  std::unordered_map<const Op*, std::vector<const Pattern*>> by_op = {};
   /// The last rewrite that applied in this sweep; empty if none has.
   std::string_view last_applied = {};
 
-  const std::vector<const Pattern*>& offered(const OpDef& op) {
+  const std::vector<const Pattern*>& offered(const Op& op) {
     const auto [entry, is_new] = by_op.try_emplace(&op);
     if (is_new) {
       std::ranges::copy_if(
@@ -167,23 +167,23 @@ class Sweep final : public Rewriter {
         }
       }
       for (size_t k = 0; k < replacement->size(); ++k) {
-        add_uses(node.node().outputs[k], -source_uses_[source_node.outputs[k]]);
+        add_uses(node_of(node).outputs[k], -source_uses_[source_node.outputs[k]]);
       }
-      replaced_.emplace(node.index(), *replacement);
+      replaced_.emplace(Scope::index_of(node), *replacement);
       const std::optional<NodeRef> next = producer(replay_[source_node.outputs[0]]);
-      if (!next || next->index() < first_new || next->outputs() != *replacement) return;
+      if (!next || Scope::index_of(*next) < first_new || next->outputs() != *replacement) return;
       node = *next;
     }
   }
 
   Replacement find_replacement(const NodeRef& node) {
     if (rules_.merge_equal_nodes) {
-      if (const std::optional<int> twin = table_.find_or_add(node.index())) {
+      if (const std::optional<int> twin = table_.find_or_add(Scope::index_of(node))) {
         rules_.last_applied = kCommonSubexpressions;
-        return latest_form(NodeRef(scope_.shared_from_this(), *twin));
+        return latest_form(scope_.node(*twin));
       }
     }
-    for (const Pattern* pattern : rules_.offered(node.op())) {
+    for (const Pattern* pattern : rules_.offered(op_of(node))) {
       Replacement replacement = attempt(*pattern, node);
       if (!replacement || *replacement == node.outputs()) continue;
       check(*pattern, node, *replacement);
@@ -194,7 +194,7 @@ class Sweep final : public Rewriter {
   }
 
   Results latest_form(const NodeRef& node) const {
-    const auto entry = replaced_.find(node.index());
+    const auto entry = replaced_.find(Scope::index_of(node));
     const auto given = [](const Value& value) { return static_cast<bool>(value); };
     const bool whole = entry != replaced_.end() && std::ranges::all_of(entry->second, given);
     return whole ? entry->second : Results(node.outputs());
@@ -208,15 +208,15 @@ class Sweep final : public Rewriter {
     } catch (const Error& error) {
       // The node stays as it is, and reports its own fault if it has one and comes to run.
       require(!verifying() || scope_.faults == Faults::Defer, "the pattern {} failed on {}: {}",
-              pattern.name, describe(node.node()), error.what());
+              pattern.name, describe(node_of(node)), error.what());
       return std::nullopt;
     }
   }
 
   void check(const Pattern& pattern, const NodeRef& node, const Results& replacement) const {
-    require(replacement.size() == node.node().outputs.size(),
+    require(replacement.size() == node_of(node).outputs.size(),
             "the pattern {} gave {} values for {}", pattern.name, replacement.size(),
-            describe(node.node()));
+            describe(node_of(node)));
     for (size_t k = 0; k < replacement.size(); ++k) {
       if (!replacement[k]) {
         require(uses(node.output(k)) == 0, "the pattern {} dropped an output that is read",
@@ -228,8 +228,8 @@ class Sweep final : public Rewriter {
       const bool untyped = was.dtype == DType::Undefined || now.dtype == DType::Undefined;
       const bool fits = (untyped || was.dtype == now.dtype) &&
                         (!was.shape || !now.shape || may_equal(*was.shape, *now.shape));
-      require(fits, "the pattern {} turned {} from {} into {}", pattern.name, describe(node.node()),
-              was, now);
+      require(fits, "the pattern {} turned {} from {} into {}", pattern.name,
+              describe(node_of(node)), was, now);
     }
   }
 

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "picture/label.h"
-#include "plait/picture.h"
+#include "plait/model.h"
 
 namespace plait::picture {
 namespace {
@@ -134,6 +134,6 @@ std::string draw(const Graph& graph, const Timings& timings) {
 
 }  // namespace plait::picture
 
-std::string plait::to_svg(const Model& model) {
-  return picture::draw(model.graph());
+std::string plait::Model::to_svg() const {
+  return picture::draw(*graph_);
 }

@@ -34,7 +34,7 @@ Attribute to_attribute(nb::handle value, AttributeKind kind) {
     case AttributeKind::Tensor:
       return to_tensor(value);
     case AttributeKind::Dims:
-      return Attribute(Attribute::Data(to_dims(value)));
+      return attribute_of(to_dims(value));
     case AttributeKind::Type:
       return cast_or_fail<Type>(value, "a plait.Type");
     case AttributeKind::Graph:

@@ -1,7 +1,7 @@
 // A node's attributes, to and from Python's values.
 #pragma once
 
-#include "plait/op/signature.h"
+#include "ir/signature.h"
 #include "python/bindings.h"
 
 namespace plait::python {

@@ -191,13 +191,13 @@ class PythonRules {
 };
 
 // Python may define one of its own ops again, as a notebook does. The GIL guards this.
-std::set<const OpDef*> python_ops;
+std::set<const Op*> python_ops;
 
 std::string define_op(const std::string& signature, nb::handle object, bool is_composite,
                       bool has_gradient, bool makes_outputs, bool random) {
   std::string name;
   const auto define = [&](OpRegistry& r) {
-    OpDef& op = r.define(signature);
+    Op& op = as_op(r.define(signature));
     name = op.name();
     const auto rules = std::make_shared<PythonRules>(op.signature, object);
     if (is_composite) {
@@ -210,7 +210,7 @@ std::string define_op(const std::string& signature, nb::handle object, bool is_c
     if (makes_outputs) op.with(Trait::MakesOutputs);
     if (random) op.with(Trait::Random);
   };
-  register_ops(define, [](const OpDef& taken) { return python_ops.contains(&taken); });
+  register_ops(define, [](const Op& taken) { return python_ops.contains(&taken); });
   python_ops.insert(&registry().get(name));
   return name;
 }

@@ -31,7 +31,7 @@ Strings parameters_of_outputs(const Graph& graph) {
 class FunctionForm {
  public:
   explicit FunctionForm(const ModelLike& source)
-      : original_(recover_weights(to_model(source).graph())),
+      : original_(recover_weights(graph_of(to_model(source)))),
         graph_(without_calls(separate_symbols(original_))) {
     statistics = in_mode(graph_, Mode::AsWritten).statistics;
     parameters = parameters_of_outputs(graph_);
@@ -57,14 +57,13 @@ class FunctionForm {
     }
     Strings fed = parameters;
     fed.insert(fed.end(), statistics.begin(), statistics.end());
-    return Model(
-        std::make_shared<Graph>(with_keyed_randomness(weights_as_inputs(graph, fed), key)));
+    return model_of(with_keyed_randomness(weights_as_inputs(graph, fed), key));
   }
 
   Model with(const nb::dict& weights) const {
     TensorMap tensors;
     for (const auto [name, array] : weights) tensors.emplace(to_string(name), to_tensor(array));
-    return Model(std::make_shared<Graph>(with_weights(original_, tensors)));
+    return model_of(with_weights(original_, tensors));
   }
 
   Strings parameters, statistics;

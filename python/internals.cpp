@@ -35,7 +35,7 @@ nb::list describe_parameters(const std::vector<Parameter>& parameters) {
 
 std::map<std::string, Record> describe_registry() {
   std::map<std::string, Record> records;
-  for (const OpDef* op : registry().all()) {
+  for (const Op* op : registry().all()) {
     Strings attributes;
     for (const AttributeSpec& spec : op->signature.attributes) attributes.push_back(spec.name);
     nb::dict record;
@@ -57,11 +57,11 @@ std::map<std::string, Record> describe_registry() {
 }
 
 Record describe_metadata(const Model& model) {
-  const Graph::Metadata& metadata = model.graph().metadata;
+  const Graph::Metadata& metadata = graph_of(model).metadata;
   nb::dict properties;
   for (const auto& [key, value] : metadata.properties) properties[to_str(key)] = to_str(value);
   nb::dict record;
-  record["name"] = to_str(model.graph().name);
+  record["name"] = to_str(graph_of(model).name);
   record["producer"] = to_str(metadata.producer);
   record["domain"] = to_str(metadata.domain);
   record["description"] = to_str(metadata.description);
@@ -72,19 +72,19 @@ Record describe_metadata(const Model& model) {
 
 std::vector<Port> declared_outputs(const Model& model) {
   std::vector<Port> ports;
-  for (const Graph::Output& output : model.graph().outputs) {
-    ports.push_back({output.name, saved_type(model.graph(), output, false)});
+  for (const Graph::Output& output : graph_of(model).outputs) {
+    ports.push_back({output.name, saved_type(graph_of(model), output, false)});
   }
   return ports;
 }
 
 Model simplified(const ModelLike& model, const Strings& disabled) {
-  return Model(std::make_shared<Graph>(simplify(to_model(model).graph(), disabled)));
+  return model_of(simplify(graph_of(to_model(model)), disabled));
 }
 
 Model decomposed(const ModelLike& model) {
   const Pattern everything = decomposing_pattern([](const NodeRef&) { return true; });
-  return Model(std::make_shared<Graph>(rewrite(to_model(model).graph(), {everything})));
+  return model_of(rewrite(graph_of(to_model(model)), {everything}));
 }
 
 Model lowered(const ModelLike& model, const Strings& disabled, bool optimize,
@@ -97,8 +97,8 @@ Model lowered(const ModelLike& model, const Strings& disabled, bool optimize,
     Graph graph;
   };
   const auto held = std::make_shared<Lowered>(make_backend(options));
-  held->graph = held->backend->lower(specialize(to_model(model).graph(), options));
-  return Model({held, &held->graph});
+  held->graph = held->backend->lower(specialize(graph_of(to_model(model)), options));
+  return model_of({held, &held->graph});
 }
 
 std::shared_ptr<const DeviceBackend> cuda_backend() {
@@ -116,14 +116,14 @@ Strings computed_on_host(Graph given) {
 }
 
 Strings host_nodes_of_session(const ModelLike& model) {
-  return computed_on_host(specialize(to_model(model).graph(), {}));
+  return computed_on_host(specialize(graph_of(to_model(model)), {}));
 }
 
 Strings host_nodes_of_step(const ModelLike& model, const Loss& loss, const Optimizer& optimizer,
                            std::optional<double> clip_norm) {
   const TrainerOptions options{
       .loss = loss, .optimizer = optimizer, .clip_norm = clip_norm, .device = "cuda"};
-  const Objective objective(recover_weights(to_model(model).graph()), options);
+  const Objective objective(recover_weights(graph_of(to_model(model))), options);
   return computed_on_host(StepGraph(objective, update_rule(optimizer), options, nullptr).graph);
 }
 
@@ -139,7 +139,7 @@ void bind_internals(nb::module_& m) {
   m.def("metadata", describe_metadata, "model"_a);
   m.def("declared_outputs", declared_outputs, "model"_a,
         "The outputs, with the names that the model's file gives their sizes.");
-  m.def("verify", [](const Model& model) { verify(model.graph()); }, "model"_a);
+  m.def("verify", [](const Model& model) { verify(graph_of(model)); }, "model"_a);
   m.def("simplify", simplified, "model"_a, "disabled"_a = nb::tuple(),
         "The model after the rewrites that suit every device.");
   m.def("decompose", decomposed, "model"_a,
@@ -154,7 +154,7 @@ void bind_internals(nb::module_& m) {
   m.def("host_nodes_of_step", host_nodes_of_step, "model"_a, "loss"_a, "optimizer"_a,
         "clip_norm"_a = nb::none(), "The same for a Trainer's step.");
   m.def(
-      "op_counts", [](const Model& model) { return count_ops(model.graph()); }, "model"_a,
+      "op_counts", [](const Model& model) { return count_ops(graph_of(model)); }, "model"_a,
       "How many nodes of each op there are, in bodies too.");
 }
 

@@ -1,6 +1,5 @@
 // Models, and loading them.
 #include "ir/graph.h"
-#include "plait/picture.h"
 #include "python/types.h"
 
 namespace plait::python {
@@ -45,7 +44,7 @@ nb::bytes to_bytes(const Model& model) {
 }
 
 std::string draw(const Model& model) {
-  return without_gil([&] { return to_svg(model); });
+  return without_gil([&] { return model.to_svg(); });
 }
 
 // A larger picture would stall the browser. Given None, a notebook shows the repr.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builder/scope.h"
 #include "ir/cuda_module.h"
 #include "ir/op.h"
 #include "patterns/patterns.h"
@@ -17,7 +18,7 @@ constexpr int kMaxThreads = 4096;
 class ReferenceBackend final : public Backend {
  public:
   Graph lower(Graph graph) const override {
-    const auto lacks_kernel = [](const NodeRef& node) { return !node.op().reference_kernel; };
+    const auto lacks_kernel = [](const NodeRef& node) { return !op_of(node).reference_kernel; };
     return rewrite(std::move(graph), {decomposing_pattern(lacks_kernel)},
                    {std::string(kCommonSubexpressions)});
   }

@@ -44,9 +44,9 @@ std::optional<int64_t> fed_size(const Dim& dim, const std::vector<Port>& inputs,
 }  // namespace
 
 CarriedState::CarriedState(const Model& model, const SessionOptions& options)
-    : feeds_(with_defaults(model.inputs(), options), model.graph().symbols_are_hints),
+    : feeds_(with_defaults(model.inputs(), options), graph_of(model).symbols_are_hints),
       on_device_(options.device == "cuda") {
-  const Graph& graph = model.graph();
+  const Graph& graph = graph_of(model);
   for (const auto& [output, input] : options.state) {
     require(!std::ranges::count(feedbacks_, input, &Feedback::input),
             "two outputs are fed back to the input '{}'", input);
@@ -67,14 +67,14 @@ CarriedState::CarriedState(const Model& model, const SessionOptions& options)
 }
 
 Model CarriedState::wrap(const Model& model, const SessionOptions& options) {
-  Graph graph = separate_symbols(model.graph());
+  Graph graph = separate_symbols(graph_of(model));
   graph.outputs.clear();
   for (const Port& port : outputs_) graph.outputs.push_back({port.name, graph.find(port.name)});
   for (const Feedback& feedback : feedbacks_)
     graph.outputs.push_back({feedback.output, graph.find(feedback.output)});
   if (options.optimize && options.device == "cpu")
     graph = with_growing_caches(std::move(graph), feedbacks_, options.disabled_patterns);
-  return Model(std::make_shared<Graph>(std::move(graph)));
+  return model_of(std::move(graph));
 }
 
 // Zeros. An open size is that of the fed dimension of the same name, or else 0.

@@ -64,7 +64,7 @@ class DeviceBackend : public Backend {
   virtual void require_device() const = 0;
   virtual std::optional<DeviceSupport> support(const NodeRef& node) const = 0;
   /// Whether it has a kernel for the op, for some nodes at least.
-  virtual bool has_kernel(const OpDef& op) const = 0;
+  virtual bool has_kernel(const Op& op) const = 0;
   /// A copy on the device that any queue may read at once.
   virtual Tensor upload(const Tensor& tensor) const = 0;
   virtual std::unique_ptr<DeviceQueue> make_queue() const = 0;

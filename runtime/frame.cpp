@@ -249,7 +249,7 @@ void Frame::run_open_step(BoundStep& bound) {
 void Frame::call_kernel(BoundStep& bound) {
   const Node& node = bound.step->node;
   current_ = &bound;
-  KernelContext context(node.attrs, bound.inputs, node.captures, bound.outputs, this);
+  KernelCall context(node.attrs, bound.inputs, node.captures, bound.outputs, this);
   try {
     with_memory_errors([&] { bound.step->kernel(context); });
   } catch (const std::exception& error) {

@@ -7,6 +7,7 @@
 
 #include "builder/replay.h"
 #include "builder/scope.h"
+#include "ir/axes.h"
 #include "ir/kernel_context.h"
 #include "ir/storage.h"
 #include "patterns/patterns.h"
@@ -57,11 +58,11 @@ void append_kernel(KernelContext& c) {
   c.set_output(0, std::move(whole));
 }
 
-const OpDef& append_op() {
-  static const OpDef op = OpDef("AppendToCache<any>(past, more) -> y")
-                              .shape(append_shape)
-                              .kernel(append_kernel)
-                              .with(Trait::MakesOutputs);
+const Op& append_op() {
+  static const Op op = Op("AppendToCache<any>(past, more) -> y")
+                           .shape(append_shape)
+                           .kernel(append_kernel)
+                           .with(Trait::MakesOutputs);
   return op;
 }
 
@@ -92,13 +93,6 @@ void swap_leading(const Tensor& from, int64_t rows, int64_t columns, Tensor& to)
   }
 }
 
-template <class Size>
-std::vector<Size> in_order(const std::vector<Size>& shape, const Ints& order) {
-  std::vector<Size> result;
-  for (const int64_t axis : order) result.push_back(shape[axis]);
-  return result;
-}
-
 // The node that makes the output, if it is Concat(the input, something else).
 const Node* growth_of(const Graph& graph, const Feedback& feedback) {
   const ValueId past = graph.find(feedback.input);
@@ -122,7 +116,7 @@ Graph with_concats_shown(Graph graph, const std::vector<Feedback>& feedbacks,
     return input && std::ranges::count(feedbacks, input.name(), &Feedback::input);
   };
   const auto hides_concat = [&](const NodeRef& node) {
-    return !node.op().reference_kernel && node.output_count() > 1 &&
+    return !op_of(node).reference_kernel && node.output_count() > 1 &&
            std::ranges::any_of(node.inputs(), reads_past);
   };
   return simplify(rewrite(std::move(graph), {decomposing_pattern(hides_concat)}, {}), disabled);
@@ -152,7 +146,7 @@ Graph with_growing_caches(Graph original, std::vector<Feedback>& feedbacks,
     const int axis = normalize_axis(concat->attrs.integer("axis"), rank);
     feedback->growing_axis = axis;
     const Value stored = b.input(input.name, input.fact.dtype,
-                                 in_order(*input.fact.shape, axis_to_front(rank, axis)));
+                                 permuted(*input.fact.shape, axis_to_front(rank, axis)));
     replay.bind(id, b.transpose(stored, front_to_axis(rank, axis)));
     caches.emplace(concat, Cache{&*feedback, stored});
   }
@@ -182,14 +176,14 @@ Graph with_growing_caches(Graph original, std::vector<Feedback>& feedbacks,
 
 Tensor to_stored(const Tensor& cache, int axis) {
   Tensor stored =
-      with_room(cache.dtype(), in_order(cache.shape(), axis_to_front(cache.rank(), axis)));
+      with_room(cache.dtype(), permuted(cache.shape(), axis_to_front(cache.rank(), axis)));
   swap_leading(cache, product(std::span(cache.shape()).first(axis)), cache.dim(axis), stored);
   return stored;
 }
 
 Tensor from_stored(const Tensor& stored, int axis) {
   Tensor cache = Tensor::uninitialized(
-      stored.dtype(), in_order(stored.shape(), front_to_axis(stored.rank(), axis)));
+      stored.dtype(), permuted(stored.shape(), front_to_axis(stored.rank(), axis)));
   swap_leading(stored, stored.dim(0), product(std::span(cache.shape()).first(axis)), cache);
   return cache;
 }

@@ -8,6 +8,7 @@
 #include "ir/convert.h"
 #include "ir/fork.h"
 #include "ir/kernel_context.h"
+#include "ir/shape_context.h"
 #include "runtime/binding.h"
 #include "runtime/executor.h"
 
@@ -36,8 +37,8 @@ struct Specialization {
 class LateDecomposition {
  public:
   LateDecomposition(const NodeRef& node, std::shared_ptr<const Backend> backend)
-      : node_(node.node()), backend_(std::move(backend)) {
-    require(static_cast<bool>(node.op().decomposition), "{} has no kernel", describe(node_));
+      : node_(node_of(node)), backend_(std::move(backend)) {
+    require(static_cast<bool>(op_of(node).decomposition), "{} has no kernel", describe(node_));
     for (const Value& input : node.inputs()) {
       constants_.push_back(input ? fact_of(input).value : std::nullopt);
     }
@@ -47,7 +48,7 @@ class LateDecomposition {
     std::vector<const Tensor*> inputs, present;
     for (int i = 0; i < c.input_count(); ++i)
       inputs.push_back(c.has_input(i) ? &c.input(i) : nullptr);
-    inputs.insert(inputs.end(), c.captures().begin(), c.captures().end());
+    inputs.insert(inputs.end(), captures_of(c).begin(), captures_of(c).end());
     std::ranges::remove_copy(inputs, std::back_inserter(present), nullptr);
     std::vector<Tensor> results = executor_for(inputs)->call({}, present);
     for (int i = 0; i < c.output_count(); ++i) c.set_output(i, std::move(results[i]));

@@ -21,7 +21,7 @@ void forget_value(Graph& graph, ValueId id) {
   if (const int node = graph.values[id].producer; node != kNoNode) graph.nodes[node].attrs = {};
 }
 
-Kernel reference_kernel_of(const OpDef& op) {
+Kernel reference_kernel_of(const Op& op) {
   return [&op](KernelContext& c) { run_reference(op, c); };
 }
 
@@ -31,12 +31,12 @@ void decompose_late(Step& step, const NodeRef& node, std::shared_ptr<const Backe
   step.is_view = false;
 }
 
-const OpDef& transfer_op(Side to) {
+const Op& transfer_op(Side to) {
   const auto define = [](std::string_view signature) {
-    return OpDef(signature).shape([](ShapeContext& c) { c.output() = c.input(0); });
+    return Op(signature).shape([](ShapeContext& c) { c.output() = c.input(0); });
   };
-  static const OpDef to_device = define("ToDevice<value>(x) -> y");
-  static const OpDef to_host = define("ToHost<value>(x) -> y");
+  static const Op to_device = define("ToDevice<value>(x) -> y");
+  static const Op to_host = define("ToHost<value>(x) -> y");
   return to == Side::Device ? to_device : to_host;
 }
 
@@ -65,7 +65,7 @@ class Plan::DeviceSteps {
     const NodeSides chosen = chooser_.choose(node);
     const bool on_device = chosen.role == NodeRole::DeviceKernel;
     Kernel kernel = on_device ? plan_.device->kernel(node, absorbed) : nullptr;
-    std::vector<ValueId> slots = node.node().inputs;
+    std::vector<ValueId> slots = node_of(node).inputs;
     for (size_t i = 0; i < slots.size(); ++i) {
       const bool is_weight = slots[i] != kAbsent && is_large_constant(slots[i]);
       if (!absorbed[i]) slots[i] = brought_to(chosen.inputs[i], slots[i]);
@@ -80,10 +80,10 @@ class Plan::DeviceSteps {
     step.side = on_device ? Side::Device : passes ? Side::Either : Side::Host;
     if (on_device) {
       step.kernel = std::move(kernel);
-    } else if (passes && !step.is_view && node.op().decomposition) {
+    } else if (passes && !step.is_view && op_of(node).decomposition) {
       decompose_late(step, node, plan_.device);
     } else {
-      step.kernel = reference_kernel_of(node.op());
+      step.kernel = reference_kernel_of(op_of(node));
     }
   }
 
@@ -158,7 +158,7 @@ Plan::Plan(Graph lowered, const std::shared_ptr<const Backend>& backend)
     const Node& node = graph.nodes[i];
     if (!live[i] || node.op->name() == "Constant") continue;
     std::vector<bool> absorbed(node.inputs.size());
-    const NodeRef ref(scope.shared_from_this(), i);
+    const NodeRef ref = scope.node(i);
     if (device) {
       device_steps->add(ref, absorbed);
     } else {
@@ -180,15 +180,15 @@ Plan::Plan(Graph lowered, const std::shared_ptr<const Backend>& backend)
 // The step has no kernel yet.
 Step& Plan::add_step(const NodeRef& node, const std::shared_ptr<const Backend>& backend) {
   Step& step = steps.emplace_back();
-  const OpDef& op = node.op();
-  step.node = node.node();
+  const Op& op = op_of(node);
+  step.node = node_of(node);
   step.time = static_cast<int>(steps.size()) - 1;
   step.makes_outputs = op.has(Trait::MakesOutputs);
   step.is_view = op.has(Trait::View) && step.node.outputs.size() == 1;
   for (const Value& output : node.outputs()) step.output_names.push_back(output.name());
   for (const auto& [name, attribute] : node.attrs()) {
-    if (std::holds_alternative<std::shared_ptr<const Graph>>(attribute.data())) {
-      step.bodies.emplace(name, std::make_shared<Executor>(node.attrs().graph(name), backend));
+    if (std::holds_alternative<std::shared_ptr<const Graph>>(data_of(attribute))) {
+      step.bodies.emplace(name, std::make_shared<Executor>(body_of(node.attrs(), name), backend));
     }
   }
   return step;

@@ -29,15 +29,15 @@ bool overlap(const Tensor& a, const Tensor& b) {
 class CompiledModel {
  public:
   CompiledModel(Model model, const SessionOptions& options)
-      : options_(options), feeds_(model.inputs(), model.graph().symbols_are_hints) {
+      : options_(options), feeds_(model.inputs(), graph_of(model).symbols_are_hints) {
     for (const std::string& name : options.outputs) {
-      outputs_.push_back({name, model.graph().fact(model.graph().find(name))});
+      outputs_.push_back({name, graph_of(model).fact(graph_of(model).find(name))});
     }
     if (options.outputs.empty()) outputs_ = model.outputs();
-    Graph graph = specialize(model.graph(), options);
+    Graph graph = specialize(graph_of(model), options);
     // The model is kept only if it may have to be compiled again; else its weights can be let go.
     if (std::ranges::any_of(inputs(), &Port::has_default)) model_ = model;
-    model = Model(nullptr);
+    model = model_of(nullptr);
     program_ = std::make_shared<Program>(std::move(graph), options);
   }
 
@@ -91,7 +91,8 @@ class CompiledModel {
     for (const auto& [names, program] : variants_) {
       if (names == fed) return program;
     }
-    auto program = std::make_shared<Program>(specialize(model_->graph(), options_, fed), options_);
+    auto program =
+        std::make_shared<Program>(specialize(graph_of(*model_), options_, fed), options_);
     if (variants_.size() == kMaxVariants) variants_.pop_back();
     return variants_.emplace_front(fed, std::move(program)).second;
   }

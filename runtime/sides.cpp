@@ -18,11 +18,11 @@ bool is_small(const Fact& fact) {
   return fact.has_static_shape() && provably_le(product(*fact.shape), kMaxTrackedElements);
 }
 
-bool reads_sizes(const OpDef& op) {
+bool reads_sizes(const Op& op) {
   return op.name() == "Shape" || op.name() == "Size" || op.name() == "DimValues";
 }
 
-bool is_control_flow(const OpDef& op) {
+bool is_control_flow(const Op& op) {
   return op.name() == "If" || op.name() == "Loop" || op.name() == "Scan" || op.name() == "Call";
 }
 
@@ -49,7 +49,7 @@ SideChooser::SideChooser(const Graph& graph, const DeviceBackend& device)
 }
 
 NodeSides SideChooser::choose(const NodeRef& ref) {
-  const Node& node = ref.node();
+  const Node& node = node_of(ref);
   NodeSides chosen = sides_of(ref);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (node.inputs[i] == kAbsent || node.op->reads_only_shape_of(i)) {
@@ -70,8 +70,8 @@ NodeSides SideChooser::choose(const NodeRef& ref) {
 }
 
 NodeSides SideChooser::sides_of(const NodeRef& ref) const {
-  const Node& node = ref.node();
-  const OpDef& op = *node.op;
+  const Node& node = node_of(ref);
+  const Op& op = *node.op;
   if (op.has(Trait::View) && node.outputs.size() == 1) return sides_of_view(node);
   if (is_control_flow(op)) return sides_of_control_flow(node);
   if (is_shape_arithmetic(node)) return all_on(Side::Host, NodeRole::ShapeArithmetic, node);
@@ -151,7 +151,7 @@ std::vector<HostNode> host_nodes(const Graph& lowered, const DeviceBackend& devi
   for (int i = 0; i < std::ssize(live); ++i) {
     const Node& node = graph.nodes[i];
     if (!live[i] || node.op->name() == "Constant") continue;
-    const NodeRole role = chooser.choose(NodeRef(scope.shared_from_this(), i)).role;
+    const NodeRole role = chooser.choose(scope.node(i)).role;
     if (role == NodeRole::HostOp || role == NodeRole::ShapeArithmetic) {
       found.push_back({node.op->name(), node.name, role == NodeRole::ShapeArithmetic});
     }
@@ -164,7 +164,7 @@ std::vector<HostNode> host_nodes(const Graph& lowered, const DeviceBackend& devi
 
 Strings host_ops(const DeviceBackend& device) {
   Strings names;
-  for (const OpDef* op : registry().all()) {
+  for (const Op* op : registry().all()) {
     const bool computes = !op->has(Trait::View) && !is_control_flow(*op) && !reads_sizes(*op) &&
                           op->name() != "Constant";
     if (computes && !op->decomposition && !device.has_kernel(*op)) names.push_back(op->name());

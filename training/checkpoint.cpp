@@ -41,7 +41,7 @@ std::string checksum(const TensorMap& tensors, const Metadata& metadata = {}) {
 std::string computing_ops(const Graph& model) {
   std::string text;
   for (const auto& [name, count] : count_ops(model)) {
-    const OpDef* op = registry().find(name);
+    const Op* op = registry().find(name);
     const bool computes = op && op->domain == "ai.onnx" && !op->has(Trait::MovesElements) &&
                           !op->has(Trait::View) && !op->signature.shared.allows(DType::String) &&
                           op->signature.shared.allows(DType::Float32);

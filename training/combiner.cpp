@@ -35,7 +35,7 @@ Combiner::Combiner(Builder& b, distributed::Exchange& exchange, std::vector<Valu
   token_ = results[1];
 }
 
-Results Combiner::add(const OpDef& op, const std::vector<Value>& inputs, const Attributes& attrs) {
+Results Combiner::add(const Op& op, const std::vector<Value>& inputs, const Attributes& attrs) {
   return Scope::of(b_).add(op, inputs, attrs);
 }
 

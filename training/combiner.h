@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "ir/op_definition.h"
 #include "plait/builder.h"
 #include "runtime/distributed/exchange.h"
 
@@ -40,7 +41,7 @@ class Combiner {
     int64_t bytes = 0;
   };
 
-  Results add(const OpDef& op, const std::vector<Value>& inputs, const Attributes& attrs = {});
+  Results add(const Op& op, const std::vector<Value>& inputs, const Attributes& attrs = {});
   void dispatch_bucket();
 
   Builder& b_;

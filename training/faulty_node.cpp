@@ -51,7 +51,7 @@ IsolatedNode isolate(const Graph& graph, const Node& node, const std::vector<boo
     if (is_tensor && tensor.dtype() == DType::Float64) isolated.variables.push_back(name);
   }
   const Results outputs = node.op->name() == "Call"
-                              ? inline_graph(b, node.attrs.graph("callee"), inputs)
+                              ? inline_graph(b, body_of(node.attrs, "callee"), inputs)
                               : copy_node(b, node, inputs);
   for (const Value& output : outputs) {
     if (!fact_of(output).is_tensor() || output.dtype() != DType::Float64) continue;

@@ -63,7 +63,7 @@ class Checksum {
   void add(const Attributes& attrs) {
     for (const auto& [name, attribute] : attrs) {
       add(name);
-      std::visit([&](const auto& value) { add(value); }, attribute.data());
+      std::visit([&](const auto& value) { add(value); }, data_of(attribute));
     }
   }
 

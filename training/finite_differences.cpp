@@ -213,7 +213,7 @@ class Checker {
 NamedTensors reference_values(const Graph& graph, const NamedTensors& feeds, Strings names) {
   std::ranges::sort(names);
   names.erase(std::ranges::unique(names).begin(), names.end());
-  const Model model(std::make_shared<Graph>(graph));
+  const Model model = model_of(Graph(graph));
   return Session(model, {.optimize = false, .outputs = names}).run(feeds);
 }
 

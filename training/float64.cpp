@@ -16,7 +16,7 @@ Type in_float64(Type type) {
 }
 
 // Rounding to a narrow type is the very purpose of these ops.
-bool keeps_its_types(const OpDef& op) {
+bool keeps_its_types(const Op& op) {
   return op.name() == "BitCast" || op.name() == "QuantizeLinear";
 }
 
@@ -40,7 +40,7 @@ Node with_wide_attributes(Node node) {
     } else if (spec.kind == AttributeKind::DType && is_float(attrs.dtype(spec.name))) {
       attrs.set(spec.name, DType::Float64);
     } else if (spec.kind == AttributeKind::Graph) {
-      attrs.set(spec.name, Attribute(relabelled(attrs.graph(spec.name))));
+      attrs.set(spec.name, attribute_of(relabelled(body_of(attrs, spec.name))));
     }
   }
   return node;
@@ -75,7 +75,7 @@ Results widen_body(Builder& b, const Graph& body, const std::vector<Value>& inpu
 }
 
 // Such a composite would round its result whatever it is given, as those of ai.onnx.ml do.
-bool always_gives_float32(const OpDef& op) {
+bool always_gives_float32(const Op& op) {
   return op.decomposition && has_gradient(op) &&
          std::ranges::any_of(op.signature.outputs, [](const Parameter& output) {
            return output.types && output.types->only_dtype() == DType::Float32;

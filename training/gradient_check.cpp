@@ -94,12 +94,12 @@ std::string to_string(const GradientReport& report) {
 
 GradientReport check_gradients(const Model& model, const NamedTensors& feeds, const std::string& of,
                                const Strings& wrt, const GradientCheckOptions& options) {
-  const Strings names = variables_of(model.graph(), of, wrt);
+  const Strings names = variables_of(graph_of(model), of, wrt);
   for (const std::string& name : names) {
-    const Fact& fact = model.graph().fact(model.graph().find(name));
+    const Fact& fact = graph_of(model).fact(graph_of(model).find(name));
     require(fact.is_tensor(), "only tensors can be checked, but '{}' is {}", name, Type(fact));
   }
-  const FeedChecker checker(model.inputs(), model.graph().symbols_are_hints);
+  const FeedChecker checker(model.inputs(), graph_of(model).symbols_are_hints);
   checker.check(checker.by_position(feeds));
   const auto* function = std::get_if<GradientCheckOptions::Reference>(&options.reference);
   const auto* arrays = std::get_if<NamedTensors>(&options.reference);
@@ -115,7 +115,7 @@ GradientReport check_gradients(const Model& model, const NamedTensors& feeds, co
   if (function || arrays) {
     errors = reference_errors(model, feeds, of, names, arrays ? *arrays : (*function)(feeds));
   } else {
-    smooth.emplace(model.graph(), feeds, needed);
+    smooth.emplace(graph_of(model), feeds, needed);
     errors = finite_difference_errors(smooth->graph, smooth->feeds, of, names, report.tolerance);
   }
 
@@ -125,7 +125,7 @@ GradientReport check_gradients(const Model& model, const NamedTensors& feeds, co
     if (!(errors[i] <= report.tolerance)) wrong.push_back(names[i]);
   }
   if (wrong.empty()) return report;
-  if (!smooth) smooth.emplace(model.graph(), feeds, needed);
+  if (!smooth) smooth.emplace(graph_of(model), feeds, needed);
   report.faulty_node = find_faulty_node(smooth->graph, smooth->feeds, of, wrong, report.tolerance);
   if (options.raises) throw Error(to_string(report));
   return report;

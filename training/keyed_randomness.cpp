@@ -7,6 +7,7 @@
 #include "builder/scope.h"
 #include "ir/fork.h"
 #include "ir/kernel_context.h"
+#include "ir/shape_context.h"
 #include "patterns/rewriter.h"
 #include "plait/op/shape_context.h"
 #include "training/node_mapping.h"
@@ -21,10 +22,10 @@ class KeyedHost : public KernelHost {
 
   uint64_t next_draw() override { return key_; }
   std::vector<Tensor> run_body(std::string_view body, std::vector<Tensor> arguments) override {
-    return c_.host().run_body(body, std::move(arguments));
+    return host_of(c_).run_body(body, std::move(arguments));
   }
-  void* scratch(size_t bytes) override { return c_.host().scratch(bytes); }
-  std::shared_ptr<void>& shape_state() override { return c_.host().shape_state(); }
+  void* scratch(size_t bytes) override { return host_of(c_).scratch(bytes); }
+  std::shared_ptr<void>& shape_state() override { return host_of(c_).shape_state(); }
   void* stream() override { return c_.stream(); }
 
  private:
@@ -41,8 +42,8 @@ auto inputs_after_key(const Context& c) {
 }
 
 // The random op, with the key in front of its inputs.
-OpDef keyed(const OpDef& random) {
-  OpDef op("Keyed(key[int64]) -> y[any]");
+Op keyed(const Op& random) {
+  Op op("Keyed(key[int64]) -> y[any]");
   const Parameter key = op.signature.inputs[0];
   op.signature = random.signature;
   op.signature.name = "Keyed" + random.name();
@@ -54,7 +55,7 @@ OpDef keyed(const OpDef& random) {
   op.no_gradient("it draws random numbers");
   op.shape([&random](ShapeContext& c) {
     const std::vector<const Fact*> inputs = inputs_after_key(c);
-    ShapeContext plain(c.attrs(), inputs, 0, std::span(&c.output(), c.output_count()));
+    ShapeCall plain(c.attrs(), inputs, 0, std::span(&c.output(), c.output_count()));
     random.shape_rule(plain);
   });
   op.kernel(keyed_kernel([&random](KernelContext& c) { run_reference(random, c); }));
@@ -62,11 +63,11 @@ OpDef keyed(const OpDef& random) {
   return op;
 }
 
-const OpDef& keyed_version(const OpDef& random) {
+const Op& keyed_version(const Op& random) {
   require(static_cast<bool>(random.reference_kernel),
           "{} cannot be seeded until its inputs' ranks are known", random.name());
   static Mutex mutex;
-  static std::map<const OpDef*, OpDef> versions;
+  static std::map<const Op*, Op> versions;
   const std::lock_guard lock(mutex);
   const auto known = versions.find(&random);
   return (known != versions.end() ? known : versions.emplace(&random, keyed(random)).first)->second;
@@ -78,10 +79,10 @@ bool is_random(const Node& node) {
 
 // Leaves randomness only in primitives, and under no other control flow than If and Loop.
 Replacement expose_randomness(Rewriter& b, const NodeRef& node) {
-  const Expansion expand = expansion_of(node.op());
-  if (!expand || !is_random(node.node())) return std::nullopt;
+  const Expansion expand = expansion_of(op_of(node));
+  if (!expand || !is_random(node_of(node))) return std::nullopt;
   Results outputs = expand(b, node);
-  outputs.resize(node.node().outputs.size());
+  outputs.resize(node_of(node).outputs.size());
   return outputs;
 }
 
@@ -134,7 +135,7 @@ Kernel keyed_kernel(Kernel draw) {
     std::vector<Tensor*> outputs;
     for (int i = 0; i < c.output_count(); ++i) outputs.push_back(&c.output(i));
     KeyedHost host(c, c.input(0).item<int64_t>());
-    KernelContext plain(c.attrs(), inputs, 0, outputs, &host);
+    KernelCall plain(c.attrs(), inputs, 0, outputs, &host);
     draw(plain);
   };
 }

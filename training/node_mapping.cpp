@@ -10,7 +10,7 @@ namespace {
 
 Results inline_call(Builder& b, const Node& node, const std::vector<Value>& inputs) {
   if (node.op->name() != "Call") return map_bodies(b, node, inputs, inline_call);
-  return map_body(b, node.attrs.graph("callee"), inputs, inline_call);
+  return map_body(b, body_of(node.attrs, "callee"), inputs, inline_call);
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ SessionOptions session_options(const TrainerOptions& options) {
 }
 
 Objective::Objective(const Graph& model, const TrainerOptions& options) {
-  Builder b(Model(std::make_shared<Graph>(separate_symbols(model))));
+  Builder b(model_of(separate_symbols(model)));
   loss = attach_loss(b, options.loss);
   Strings outputs = options.outputs;
   if (outputs.empty()) {

@@ -97,7 +97,7 @@ class GuardedOutput {
 
 class OpChecker {
  public:
-  OpChecker(const OpDef& op, const Tensors& inputs, const OpCheckOptions& options)
+  OpChecker(const Op& op, const Tensors& inputs, const OpCheckOptions& options)
       : op_(op), inputs_(inputs), options_(options) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i].kind() != Kind::None) feeds_.set(input_name(i), inputs[i]);
@@ -158,7 +158,7 @@ class OpChecker {
       graph.outputs.push_back({message("output {}", graph.outputs.size()), Scope::id_of(value)});
       graph.names.emplace(graph.outputs.back().name, Scope::id_of(value));
     }
-    const Session session(Model(std::make_shared<Graph>(std::move(graph))), {.optimize = optimize});
+    const Session session(model_of(std::move(graph)), {.optimize = optimize});
     Tensors results;
     for (const auto& [name, tensor] : session.run(feeds_)) results.push_back(tensor);
     return results;
@@ -191,7 +191,7 @@ class OpChecker {
     for (const Fact& fact : facts) outputs.emplace_back(fact, filling);
     std::vector<Tensor*> targets;
     for (GuardedOutput& output : outputs) targets.push_back(&output.tensor);
-    KernelContext context(node.attrs(), arguments, 0, targets, nullptr);
+    KernelCall context(node.attrs(), arguments, 0, targets, nullptr);
     if (std::ranges::any_of(targets, &Tensor::size)) run_reference(op_, context);
     for (size_t i = 0; i < copies.size(); ++i) {
       require(!is_plain(copies[i]) || identical(copies[i], inputs_[i]),
@@ -232,9 +232,9 @@ class OpChecker {
       if (node.input(i)) pointers[i] = &(known[i] = fact_of(inputs_[i]));
     }
     // Without a kernel in the way, inference cannot run the one that is under suspicion.
-    OpDef rule_alone = op_;
+    Op rule_alone = op_;
     rule_alone.reference_kernel = nullptr;
-    Node stand_in = node.node();
+    Node stand_in = node_of(node);
     stand_in.op = &rule_alone;
     return infer(stand_in, pointers);
   }
@@ -325,7 +325,7 @@ class OpChecker {
     return true;
   }
 
-  const OpDef& op_;
+  const Op& op_;
   const Tensors& inputs_;
   const OpCheckOptions& options_;
   NamedTensors feeds_;
@@ -335,7 +335,7 @@ class OpChecker {
 
 Strings check_op(const std::string& op, const std::vector<Tensor>& inputs,
                  const OpCheckOptions& options) {
-  const OpDef& definition = registry().get(op);
+  const Op& definition = registry().get(op);
   try {
     return OpChecker(definition, inputs, options).run();
   } catch (const Error& error) {

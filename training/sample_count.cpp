@@ -13,7 +13,7 @@ std::optional<NodeRef> reduction_behind(const Value& loss) {
   const std::optional<NodeRef> node = producer(loss);
   if (!node) return std::nullopt;
   const bool scales = node->is("Mul") || node->is("Div");
-  const bool passes_on = node->op().has(Trait::View) || node->is("Cast") || node->is("Neg");
+  const bool passes_on = op_of(*node).has(Trait::View) || node->is("Cast") || node->is("Neg");
   if (passes_on || (scales && known_scalar(node->input(1))))
     return reduction_behind(node->input(0));
   if (node->is("Mul") && known_scalar(node->input(0))) return reduction_behind(node->input(1));

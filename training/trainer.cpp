@@ -68,9 +68,9 @@ class Trainer::State {
     before_meeting(options.distributed, [&] {
       check(options);
       rule_ = update_rule(options.optimizer);
-      model_ = recover_weights(model.graph());
+      model_ = recover_weights(graph_of(model));
     });
-    model = Model(nullptr);
+    model = model_of(nullptr);
     if (options.distributed) join_replicas();
     together("compilation", [&] {
       Graph graph = first_step_graph();
@@ -158,7 +158,7 @@ class Trainer::State {
       tensors[adapter.matrix] =
           merged_matrix(adapter, weight_named(adapter.matrix).to_host(), tensors);
     }
-    return Model(std::make_shared<Graph>(with_weights(model_, tensors)));
+    return model_of(with_weights(model_, tensors));
   }
 
   void save_checkpoint(const std::string& path) const {
@@ -201,7 +201,7 @@ class Trainer::State {
   // Also settles all that depends only on the model's structure, and gives the state its values.
   Graph first_step_graph() {
     const Objective objective(model_, options_);
-    const Model ports(std::make_shared<Graph>(objective.graph));
+    const Model ports = model_of(Graph(objective.graph));
     feed_checker_.emplace(ports.inputs(), false);
     outputs_ = ports.outputs();
     loss_name_ = objective.loss;

@@ -263,7 +263,7 @@ class Exporter {
   /// A custom composite is saved as plait's own ops are, so that the file also runs where the op is
   /// not defined. One that can be decomposed only during a run is saved as a plain node.
   bool has_function(const Graph& graph, const Node& node) const {
-    const OpDef& op = *node.op;
+    const Op& op = *node.op;
     if (!op.decomposition || op.has_bodies() || is_public_domain(op.domain)) return false;
     try {
       decomposed(graph, node, main_);
@@ -307,7 +307,7 @@ class Exporter {
       if (node.inputs[i] != kAbsent) written.add_input(source.names[node.inputs[i]]);
     }
     if (node.op->name() == "Call") {
-      written.set_op_type(add_function("Call", node.attrs.graph("callee")));
+      written.set_op_type(add_function("Call", body_of(node.attrs, "callee")));
       return;
     }
     // Without a decomposition there is no function, and only plait can run the node.
@@ -317,7 +317,7 @@ class Exporter {
     const std::string prefix(kOwnAttributePrefix);
     if (!absent.empty()) write_attribute(written, prefix + std::string(kAbsentInputs), absent);
     for (const auto& [name, value] : node.attrs) {
-      const auto* real = std::get_if<double>(&value.data());
+      const auto* real = std::get_if<double>(&data_of(value));
       const bool is_finer = real && *real != static_cast<float>(*real);
       write_attribute(written, prefix + name, is_finer ? Attribute(Tensor::scalar(*real)) : value);
     }

@@ -368,7 +368,7 @@ Model import_model(const ByteSource& file, SideFiles side_files) {
   onnx::ModelProto& model = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
   parse_model(file, model);
   Importer importer(model, ProtoReader(file, std::move(side_files)));
-  return Model(std::make_shared<const Graph>(importer.import()));
+  return model_of(importer.import());
 }
 
 }  // namespace

@@ -19,9 +19,9 @@ void restore_absent_inputs(VersionedNode& n) {
 }
 
 /// The op of that name, where plait's own are named with their domain as well.
-const OpDef* find_op(std::string_view name) {
+const Op* find_op(std::string_view name) {
   const bool is_own = name.starts_with(std::string(kOwnDomain) + '.');
-  const OpDef* op = registry().find(name.substr(is_own ? kOwnDomain.size() + 1 : 0));
+  const Op* op = registry().find(name.substr(is_own ? kOwnDomain.size() + 1 : 0));
   if (!op) return nullptr;
   // The function of a custom op is in plait's domain too, as in "plait.com.example.Swish".
   return (is_own ? !is_public_domain(op->domain) : op->domain != kOwnDomain) ? op : nullptr;
@@ -35,14 +35,15 @@ void VersionedNode::set_input(size_t i, const Value& value) {
 }
 
 Results add_newest(Builder& b, VersionedNode n) {
-  const OpDef& op = registry().get(n.op);
+  const Op& op = registry().get(n.op);
   for (const AttributeSpec& spec : op.signature.attributes) {
     const Attribute* given = n.attrs.find(spec.name);
     if (!given) continue;
     // Files write an element type that is not set as 0.
     if (spec.kind == AttributeKind::DType && n.attrs.integer(spec.name) == 0) {
       n.attrs.erase(spec.name);
-    } else if (spec.kind == AttributeKind::Float && std::holds_alternative<Tensor>(given->data())) {
+    } else if (spec.kind == AttributeKind::Float &&
+               std::holds_alternative<Tensor>(data_of(*given))) {
       // ONNX's float attributes have 32 bits, so plait's own ops keep a finer one in a tensor.
       n.attrs.set(spec.name, n.attrs.tensor(spec.name).item<double>());
     }

@@ -1,6 +1,7 @@
 #include "formats/onnx/proto_writer.h"
 
 #include "formats/packing.h"
+#include "ir/attributes.h"
 #include "ir/dims.h"
 #include "plait/op/check.h"
 
@@ -41,7 +42,7 @@ void ProtoWriter::write(const Tensor& tensor, onnx::TensorProto& proto) {
 
 void ProtoWriter::write(const Attribute& attribute, onnx::AttributeProto& proto) {
   using Proto = onnx::AttributeProto;
-  const Attribute::Data& data = attribute.data();
+  const AttributeData& data = data_of(attribute);
   if (const auto* integer = std::get_if<int64_t>(&data)) {
     proto.set_type(Proto::INT);
     proto.set_i(*integer);

@@ -136,12 +136,12 @@ void save_onnx(const Graph& graph, const std::string& path, uint64_t max_bytes) 
 }
 
 void Model::save(const std::string& path) const {
-  save_onnx(graph(), path);
+  save_onnx(*graph_, path);
 }
 
 std::string Model::to_bytes() const {
   return in_context("cannot save {}", "the model", [&] {
-    SavedModel model(graph());
+    SavedModel model(*graph_);
     require(model.size() <= kMaxOnnxFileBytes,
             "its {} bytes are more than ONNX's limit of 2 GB for one file; save it to a path",
             model.size());

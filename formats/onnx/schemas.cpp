@@ -26,11 +26,11 @@ bool is_default(const Node& node, const std::string& name, const Attribute& valu
   // ONNX's own shape inference takes a missing `onesided` for 0, although the default is 1.
   if (node.op->name() == "STFT") return false;
   const auto same = [&]<class T>(const T& given) {
-    const T* other = std::get_if<T>(&fallback->data());
+    const T* other = std::get_if<T>(&data_of(*fallback));
     if constexpr (std::equality_comparable<T>) return other && given == *other;
     return false;
   };
-  return std::visit(same, value.data());
+  return std::visit(same, data_of(value));
 }
 
 /// Whether rounding up may give a last window that starts in the padding. Such a window counted
@@ -190,7 +190,7 @@ onnx::FunctionProto standard_function(const onnx::NodeProto& node, int64_t versi
   return function;
 }
 
-bool is_too_new_for_runtimes(const OpDef& op) {
+bool is_too_new_for_runtimes(const Op& op) {
   return op.domain == kStandardDomain &&
          !onnx::OpSchemaRegistry::Schema(op.name(), kNewestPortableOpset);
 }

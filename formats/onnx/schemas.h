@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/op_definition.h"
 
 namespace plait {
 
@@ -21,7 +22,7 @@ constexpr int kLowestSavedOpset = 18;
 constexpr int kNewestPortableOpset = 26;
 
 /// Whether it is a standard op that came after kNewestPortableOpset.
-bool is_too_new_for_runtimes(const OpDef& op);
+bool is_too_new_for_runtimes(const Op& op);
 
 /// How a node of a standard op is written.
 struct SchemaFit {

@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "plait/type.h"
@@ -14,8 +13,7 @@
 namespace plait {
 
 class Builder;
-class Scope;
-struct Graph;
+struct AttributeStorage;
 
 using Ints = std::vector<int64_t>;
 using Floats = std::vector<double>;
@@ -24,11 +22,9 @@ using Strings = std::vector<std::string>;
 /// A fixed setting of a node. Booleans and element types are held as integers.
 class Attribute {
  public:
-  using Data = std::variant<int64_t, double, std::string, Ints, Floats, Strings, Tensor, Dims, Type,
-                            std::shared_ptr<const Graph>, std::shared_ptr<Scope>>;
-
+  Attribute(int64_t value);
   template <std::integral T>
-  Attribute(T value) : Attribute(Data(static_cast<int64_t>(value))) {}
+  Attribute(T value) : Attribute(static_cast<int64_t>(value)) {}
   Attribute(DType value);
   Attribute(double value);
   Attribute(const char* value);
@@ -41,12 +37,12 @@ class Attribute {
   Attribute(Type value);
   /// A body, for ops such as If and Loop.
   Attribute(const Builder& body);
-  explicit Attribute(Data data);
-
-  const Data& data() const { return *data_; }
 
  private:
-  std::shared_ptr<const Data> data_;
+  friend struct AttributeStorage;
+  Attribute() = default;
+
+  std::shared_ptr<const AttributeStorage> storage_;
 };
 
 /// A node's attributes, by name. A getter throws if the name is missing or holds another kind.
@@ -73,7 +69,6 @@ class Attributes {
   const Tensor& tensor(std::string_view name) const;
   const Dims& dims(std::string_view name) const;
   const Type& type(std::string_view name) const;
-  const Graph& graph(std::string_view name) const;
   /// The list, or `fallback` if it is missing or empty.
   Ints ints_or(std::string_view name, Ints fallback) const;
 

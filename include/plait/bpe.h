@@ -69,6 +69,7 @@ struct Segmentation {
 };
 
 class MorphModel;
+struct MorfessorOptions;
 
 /// A Morfessor Baseline model. Copies share it, and any number of threads may use it.
 class Morfessor {
@@ -83,11 +84,10 @@ class Morfessor {
   double cost(double corpus_weight = 1) const;
   void save(const std::string& path) const;
 
-  // The rest is for plait's own use.
-
+ private:
+  friend Morfessor train_morfessor(const Corpus& corpus, const MorfessorOptions& options);
   explicit Morfessor(std::shared_ptr<const MorphModel> model) : model_(std::move(model)) {}
 
- private:
   std::shared_ptr<const MorphModel> model_;
 };
 

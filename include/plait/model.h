@@ -23,23 +23,23 @@ struct Port {
 /// A finished graph with its weights. It never changes, and copies of it are cheap.
 class Model {
  public:
-  explicit Model(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {}
-
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;
   NamedTensors weights() const;
   /// The graph as readable text.
   std::string to_text() const;
+  /// The graph as an SVG picture, with the type and shape of each result.
+  std::string to_svg() const;
 
   /// Writes an ONNX file, atomically. Weights that do not fit in one go to a file beside it.
   void save(const std::string& path) const;
   /// The bytes of an ONNX file.
   std::string to_bytes() const;
 
-  /// For plait's own use: Graph is not public.
-  const Graph& graph() const { return *graph_; }
-
  private:
+  friend struct ModelAccess;
+  explicit Model(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {}
+
   std::shared_ptr<const Graph> graph_;
 };
 

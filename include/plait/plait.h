@@ -6,7 +6,6 @@
 #include "plait/error.h"
 #include "plait/gradients.h"
 #include "plait/model.h"
-#include "plait/picture.h"
 #include "plait/session.h"
 #include "plait/tensor.h"
 #include "plait/trainer.h"

@@ -16,7 +16,8 @@ struct SessionOptions {
   std::string device = "cpu";
   /// 0 means every core that the process may use.
   int threads = 0;
-  /// "bf16" rounds the operands of matrix products and convolutions to bfloat16.
+  /// What the operands of matrix products and convolutions are rounded to: nothing with "fp32",
+  /// bfloat16 with "bf16" (on the CPU), or TensorFloat-32 with "tf32" (on CUDA).
   std::string precision = "fp32";
   /// Without it, the graph runs as it is written, on the reference kernels.
   bool optimize = true;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -122,7 +124,7 @@ class NamedTensors {
   using Entry = std::pair<std::string, Tensor>;
 
   NamedTensors() = default;
-  NamedTensors(std::initializer_list<Entry> entries) : entries_(entries) {}
+  NamedTensors(std::initializer_list<Entry> entries);
 
   /// Adds a tensor, or replaces the one of that name.
   void set(std::string name, Tensor tensor);
@@ -139,6 +141,8 @@ class NamedTensors {
 
  private:
   std::vector<Entry> entries_;
+  /// Empty while the entries are few enough to search one by one.
+  std::map<std::string, size_t, std::less<>> positions_;
 };
 
 }  // namespace plait

@@ -10,6 +10,8 @@
 
 namespace plait {
 
+class Scope;
+
 /// A value in a graph under construction. A default-constructed one is an absent optional input.
 class Value {
  public:

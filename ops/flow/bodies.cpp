@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/op.h"
+#include "ir/shape_context.h"
 #include "ops/flow/stacking.h"
 
 namespace plait {
@@ -20,7 +21,7 @@ int loop_levels(const Graph& graph) {
     const bool is_loop = node.op->name() == "Loop" || node.op->name() == "Scan";
     for (const AttributeSpec& attribute : node.op->signature.attributes) {
       if (attribute.kind != AttributeKind::Graph) continue;
-      levels = std::max(levels, is_loop + loop_levels(node.attrs.graph(attribute.name)));
+      levels = std::max(levels, is_loop + loop_levels(body_of(node.attrs, attribute.name)));
     }
   }
   return levels;
@@ -99,8 +100,8 @@ bool may_agree(const Type& a, const Type& b) {
 
 std::vector<Fact> body_outputs(const ShapeContext& c, std::string_view name,
                                std::vector<Fact> arguments, Faults faults) {
-  const Graph& body = c.attrs().graph(name);
-  const size_t formals = body.inputs.size() - c.captures().size();
+  const Graph& body = body_of(c.attrs(), name);
+  const size_t formals = body.inputs.size() - captures_of(c).size();
   require(arguments.size() == formals, "{} needs {} inputs, but has {}", name, arguments.size(),
           formals);
   for (size_t i = 0; i < formals; ++i) {
@@ -108,7 +109,7 @@ std::vector<Fact> body_outputs(const ShapeContext& c, std::string_view name,
     require(may_agree(formal, arguments[i]), "input {} of {} is {}, but gets {}", i, name, formal,
             static_cast<const Type&>(arguments[i]));
   }
-  for (const Fact* capture : c.captures()) arguments.push_back(*capture);
+  for (const Fact* capture : captures_of(c)) arguments.push_back(*capture);
   std::vector<Fact> outputs = infer_body(body, std::move(arguments), faults);
   // Past a deferred fault even element types may be open. The body was built with them.
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -125,7 +126,7 @@ IterationFacts settle_iterations(const ShapeContext& c, std::vector<Fact> first,
   for (Fact& fact : carried_inputs) {
     if (!is_empty_sequence(fact)) fact = Type(fact);
   }
-  const int passes = loop_levels(c.attrs().graph("body")) < kMaxRepeatedLevels ? kMaxPasses : 1;
+  const int passes = loop_levels(body_of(c.attrs(), "body")) < kMaxRepeatedLevels ? kMaxPasses : 1;
   for (int pass = 0; pass < passes; ++pass) {
     facts.outputs = body_outputs(c, "body", facts.inputs, Faults::Defer);
     if (!widen(facts, carried)) return facts;
@@ -144,7 +145,7 @@ Fact final_fact(const IterationFacts& facts, Carried carried, int i) {
 
 ScannedOutputs::ScannedOutputs(const KernelContext& c, int first)
     : context_(c),
-      body_(c.attrs().graph("body")),
+      body_(body_of(c.attrs(), "body")),
       first_(first),
       items_(body_.outputs.size() - first) {}
 
@@ -155,7 +156,7 @@ void ScannedOutputs::add(std::vector<Tensor>& outputs) {
 
 void ScannedOutputs::shape_without_running(std::vector<Fact> arguments) {
   if (count() == 0) return;
-  for (const Tensor* capture : context_.captures())
+  for (const Tensor* capture : captures_of(context_))
     arguments.push_back(fact_of(capture->to_host()));
   inferred_ = infer_body(body_, std::move(arguments), Faults::Defer);
 }

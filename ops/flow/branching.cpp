@@ -21,12 +21,12 @@ std::vector<Fact> call_arguments(const ShapeContext& c, std::string_view /*body*
 }
 
 int call_output_count(const ShapeContext& c) {
-  return static_cast<int>(c.attrs().graph("callee").outputs.size());
+  return static_cast<int>(body_of(c.attrs(), "callee").outputs.size());
 }
 
 void call_shape(ShapeContext& c) {
-  const Graph& callee = c.attrs().graph("callee");
-  const int formals = static_cast<int>(callee.inputs.size() - c.captures().size());
+  const Graph& callee = body_of(c.attrs(), "callee");
+  const int formals = static_cast<int>(callee.inputs.size() - captures_of(c).size());
   require(formals == c.input_count(), "the callee takes {} arguments, got {}", formals,
           c.input_count());
   for (int i = 0; i < formals; ++i) {
@@ -42,7 +42,7 @@ void call_shape(ShapeContext& c) {
 }
 
 void call_kernel(KernelContext& c) {
-  set_outputs(c, c.host().run_body("callee", input_tensors(c, 0, c.input_count())));
+  set_outputs(c, host_of(c).run_body("callee", input_tensors(c, 0, c.input_count())));
 }
 
 const char* branch_for(const Tensor& condition) {
@@ -54,8 +54,8 @@ std::vector<Fact> no_arguments(const ShapeContext&, std::string_view /*body*/) {
 }
 
 int if_output_count(const ShapeContext& c) {
-  const size_t count = c.attrs().graph("then_branch").outputs.size();
-  const size_t other = c.attrs().graph("else_branch").outputs.size();
+  const size_t count = body_of(c.attrs(), "then_branch").outputs.size();
+  const size_t other = body_of(c.attrs(), "else_branch").outputs.size();
   require(count == other, "the branches need equally many outputs, got {} and {}", count, other);
   return static_cast<int>(count);
 }
@@ -78,19 +78,19 @@ void if_shape(ShapeContext& c) {
 }
 
 void if_kernel(KernelContext& c) {
-  set_outputs(c, c.host().run_body(branch_for(c.input(0)), {}));
+  set_outputs(c, host_of(c).run_body(branch_for(c.input(0)), {}));
 }
 
 }  // namespace
 
 void register_branching_ops(OpRegistry& r) {
-  r.define("Call")
+  as_op(r.define("Call"))
       .bodies(call_arguments)
       .output_count(call_output_count)
       .shape(call_shape)
       .kernel(call_kernel)
       .with(Trait::MakesOutputs);
-  r.define("If")
+  as_op(r.define("If"))
       .bodies(no_arguments)
       .output_count(if_output_count)
       .shape(if_shape)

@@ -14,7 +14,7 @@ struct ScanLayout {
     require(inputs >= 1 && inputs <= input_count,
             "num_scan_inputs needs to be from 1 to {}, got {}", input_count, inputs);
     states = input_count - static_cast<int>(inputs);
-    const int64_t outputs = std::ssize(attrs.graph("body").outputs) - states;
+    const int64_t outputs = std::ssize(body_of(attrs, "body").outputs) - states;
     require(outputs >= 0, "the body needs to give {} states, but has {} outputs", states,
             outputs + states);
     const auto list = [&](std::string_view name, int64_t count) {
@@ -66,7 +66,7 @@ std::vector<Fact> scan_arguments(const ShapeContext& c, std::string_view /*body*
 }
 
 int scan_output_count(const ShapeContext& c) {
-  return static_cast<int>(c.attrs().graph("body").outputs.size());
+  return static_cast<int>(body_of(c.attrs(), "body").outputs.size());
 }
 
 void scan_shape(ShapeContext& c) {
@@ -98,7 +98,7 @@ void scan_kernel(KernelContext& c) {
       state.push_back(slice_at(input, normalize_axis(layout.input_axes[i], input.rank()),
                                layout.input_reversed[i] ? steps - 1 - step : step));
     }
-    state = c.host().run_body("body", std::move(state));
+    state = host_of(c).run_body("body", std::move(state));
     scanned.add(state);
   }
   for (int i = 0; i < scanned.count(); ++i)
@@ -109,7 +109,7 @@ void scan_kernel(KernelContext& c) {
 }  // namespace
 
 void register_scan_op(OpRegistry& r) {
-  r.define("Scan")
+  as_op(r.define("Scan"))
       .bodies(scan_arguments)
       .output_count(scan_output_count)
       .shape(scan_shape)

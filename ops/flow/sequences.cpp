@@ -175,7 +175,7 @@ std::vector<Fact> map_arguments(const ShapeContext& c, std::string_view /*body*/
 }
 
 int map_output_count(const ShapeContext& c) {
-  return static_cast<int>(c.attrs().graph("body").outputs.size());
+  return static_cast<int>(body_of(c.attrs(), "body").outputs.size());
 }
 
 void map_shape(ShapeContext& c) {
@@ -193,7 +193,7 @@ void map_shape(ShapeContext& c) {
 }
 
 void map_kernel(KernelContext& c) {
-  const Graph& body = c.attrs().graph("body");
+  const Graph& body = body_of(c.attrs(), "body");
   const size_t length = c.input(0).items().size();
   for (int i = 1; i < c.input_count(); ++i) {
     if (c.input(i).kind() != Kind::Sequence) continue;
@@ -207,7 +207,7 @@ void map_kernel(KernelContext& c) {
       const Tensor& input = c.input(i);
       values.push_back(input.kind() == Kind::Sequence ? input.items()[position] : input);
     }
-    values = c.host().run_body("body", std::move(values));
+    values = host_of(c).run_body("body", std::move(values));
     for (int i = 0; i < c.output_count(); ++i) results[i].push_back(owning(values[i]));
   }
   for (int i = 0; i < c.output_count(); ++i) {
@@ -231,7 +231,7 @@ void register_sequence_ops(OpRegistry& r) {
   define("SplitToSequence", split_shape, split_kernel);
   define("ConcatFromSequence", concat_shape, concat_kernel);
   r.define("SequenceLength").shape(length_shape).kernel(length_kernel);
-  r.define("SequenceMap")
+  as_op(r.define("SequenceMap"))
       .bodies(map_arguments)
       .output_count(map_output_count)
       .shape(map_shape)

@@ -89,7 +89,7 @@ std::vector<Fact> callback_arguments(const ShapeContext& c, std::string_view /*b
 }
 
 void packed_data_block_shape(ShapeContext& c) {
-  const Graph& callback = c.attrs().graph("callback");
+  const Graph& callback = body_of(c.attrs(), "callback");
   require(callback.outputs.size() == 1, "the callback needs one output, got {}",
           callback.outputs.size());
   const int64_t batch = c.attrs().integer("callbackBatchSize");
@@ -148,7 +148,7 @@ Results packed_data_block(Builder& b, const OpCall& c) {
   const Value results =
       scan_steps(b, no_states, batches, false, [&](Builder& body, Values&, Values arguments) {
         arguments.insert(arguments.end(), next, c.inputs.end());  // the captures
-        return inline_graph(body, c.attrs.graph("callback"), arguments)[0];
+        return inline_graph(body, body_of(c.attrs, "callback"), arguments)[0];
       });
   const PackedRows rows(b, result_offsets, result_lengths, results.dim(2));
   return pack(b, results, rows, c.attrs.integer("resultSize"));
@@ -162,9 +162,10 @@ void register_graphcore_sequences(OpRegistry& r) {
                    "source_offsets[integer], destination_offsets[integer]; "
                    "zeroUnused: bool = false) -> y")
       .decompose(sequence_slice);
-  define_graphcore(r,
-                   "PackedDataBlock(inputs[numeric|bool]...; callback: graph, "
-                   "maxSequenceLengths: ints, resultSize: int, callbackBatchSize: int) -> y[any]")
+  as_op(define_graphcore(
+            r,
+            "PackedDataBlock(inputs[numeric|bool]...; callback: graph, "
+            "maxSequenceLengths: ints, resultSize: int, callbackBatchSize: int) -> y[any]"))
       .bodies(callback_arguments)
       .shape(packed_data_block_shape)
       .decompose(packed_data_block);

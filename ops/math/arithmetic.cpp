@@ -177,8 +177,8 @@ void pow_gradient(Builder& b, GradContext& g) {
 // Composites
 
 Value wide_sum(Builder& b, const OpCall& c) {
-  Value sum = widen_float(b, c.input(0));
-  for (size_t i = 1; i < c.inputs.size(); ++i) sum = b.add(sum, widen_float(b, c.input(i)));
+  Value sum = widen(b, c.input(0));
+  for (size_t i = 1; i < c.inputs.size(); ++i) sum = b.add(sum, widen(b, c.input(i)));
   return sum;
 }
 
@@ -194,7 +194,7 @@ Results decompose_mean(Builder& b, const OpCall& c) {
 Results decompose_scale(Builder& b, const OpCall& c) {
   const Value x = c.input(0);
   const double factor = c.attrs.real("factor");
-  if (is_float(x.dtype())) return as_type(b, b.mul(widen_float(b, x), factor), x.dtype());
+  if (is_float(x.dtype())) return as_type(b, b.mul(widen(b, x), factor), x.dtype());
   if (factor == std::trunc(factor) && std::abs(factor) < 0x1p63)
     return b.mul(x, Tensor::scalar(static_cast<int64_t>(factor)).astype(x.dtype()));
   return b.cast(b.mul(b.cast(x, DType::Float64), factor), x.dtype());

@@ -205,7 +205,7 @@ Term contract(Builder& b, Term left, Term right, const Labels& needed) {
 Results decompose_einsum(Builder& b, const OpCall& c) {
   const Equation equation = parse_equation(c.attrs.text("equation"), c.inputs);
   const auto term = [&](size_t i) {
-    return without_repeats(b, {widen_float(b, c.input(i)), equation.inputs[i]});
+    return without_repeats(b, {widen(b, c.input(i)), equation.inputs[i]});
   };
   Term result = term(0);
   for (size_t i = 1; i < c.inputs.size(); ++i) {

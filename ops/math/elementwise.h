@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "ops/math/broadcasting.h"
 #include "ops/math/families.h"
+#include "ops/tensor/broadcasting.h"
 
 namespace plait {
 

@@ -34,9 +34,4 @@ inline Dim single_size(const ShapeContext& c, int input, std::string_view name) 
   return size;
 }
 
-/// x as float32 if it is a narrower float. A composite starts with this so that it rounds once.
-inline Value widen_float(Builder& b, const Value& x) {
-  return is_float(x.dtype()) ? as_type(b, x, widened(x.dtype())) : x;
-}
-
 }  // namespace plait

@@ -40,13 +40,13 @@ void erf_kernel(KernelContext& c) {
 
 // exp(x) - 1 = tanh(x / 2) (exp(x) + 1), in which nothing cancels.
 Results decompose_expm1(Builder& b, const OpCall& c) {
-  const Value x = widen_float(b, c.input(0));
+  const Value x = widen(b, c.input(0));
   return as_type(b, b.tanh(b.mul(x, 0.5)) * (b.exp(x) + 1), c.input(0).dtype());
 }
 
 // With u = 1 + x as it is rounded, log(u) x / (u - 1) undoes the rounding.
 Results decompose_log1p(Builder& b, const OpCall& c) {
-  const Value x = widen_float(b, c.input(0));
+  const Value x = widen(b, c.input(0));
   const Value u = b.add(x, 1);
   const Value kept = u - 1;
   const Value correction = b.where(b.equal(kept, x), 1, x / kept);

@@ -1,9 +1,9 @@
 // MatMul and Gemm.
 #include <algorithm>
 
-#include "ops/math/broadcasting.h"
 #include "ops/math/families.h"
 #include "ops/math/matrix_product.h"
+#include "ops/tensor/broadcasting.h"
 
 namespace plait {
 namespace {
@@ -137,7 +137,7 @@ void gemm_shape(ShapeContext& c) {
 
 Results decompose_gemm(Builder& b, const OpCall& c) {
   const auto factor = [&](int i, std::string_view transposition) {
-    const Value x = widen_float(b, c.input(i));
+    const Value x = widen(b, c.input(i));
     return c.attrs.flag(transposition) ? b.transpose(x, {1, 0}) : x;
   };
   const auto scaled = [&](const Value& x, double by) { return by == 1 ? x : b.scale(x, by); };
@@ -145,7 +145,7 @@ Results decompose_gemm(Builder& b, const OpCall& c) {
   Value y = scaled(b.matmul(left, factor(1, "transB")), c.attrs.real("alpha"));
   // As in BLAS, c is not read if beta is 0: so a NaN in it does not spread.
   const double beta = c.attrs.real("beta");
-  if (c.input(2) && beta != 0) y = b.add(y, scaled(widen_float(b, c.input(2)), beta));
+  if (c.input(2) && beta != 0) y = b.add(y, scaled(widen(b, c.input(2)), beta));
   return as_type(b, y, c.input(0).dtype());
 }
 

@@ -16,13 +16,13 @@ uint64_t seed_of(const Attributes& attrs) {
     thread_local std::random_device entropy;
     return uint64_t{entropy()} << 32 | entropy();
   }
-  if (const auto* whole = std::get_if<int64_t>(&seed->data())) return *whole;
+  if (const auto* whole = std::get_if<int64_t>(&data_of(*seed))) return *whole;
   // ONNX stores a float32, and a saved model must draw the same numbers.
   return std::bit_cast<uint32_t>(static_cast<float>(attrs.real("seed")));
 }
 
 RandomStream::RandomStream(const KernelContext& c) {
-  const uint64_t draw = c.host_if_any() != nullptr ? c.host().next_draw() : 0;
+  const uint64_t draw = host_if_any(c) != nullptr ? host_of(c).next_draw() : 0;
   key_ = mix(mix(seed_of(c.attrs()) + kStep) + draw * kStep);
 }
 

@@ -178,7 +178,7 @@ void extremum_gradient(Builder& b, GradContext& g) {
   const Reduction reduction(b, g.node().call());
   const Value x = g.input(0);
   const Value wins = b.equal(x, reduction.restore_axes(g.output()));
-  const Value dy = widen_float(b, reduction.restore_axes(g.output_grad()));
+  const Value dy = widen(b, reduction.restore_axes(g.output_grad()));
   const Value winners = reduction.apply_keeping_axes("ReduceSum", b.cast(wins, dy.dtype()));
   g.set(0, b.where(wins, as_type(b, dy / winners, x.dtype()), 0));
 }
@@ -190,7 +190,7 @@ void reduce_prod_gradient(Builder& b, GradContext& g) {
   const auto sum_of_others = [&](const Value& v) {
     return reduction.apply_keeping_axes("ReduceSum", v) - v;
   };
-  const Value x = widen_float(b, g.input(0));
+  const Value x = widen(b, g.input(0));
   const Value is_zero = b.equal(x, 0);
   const Value nonzero = b.where(is_zero, 1, x);
   const Value other_nonzeros = reduction.apply_keeping_axes("ReduceProd", nonzero) / nonzero;

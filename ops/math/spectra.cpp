@@ -134,7 +134,7 @@ void dft_gradient(Builder& b, GradContext& g) {
   const Value length = g.input(Length) ? integer(g.input(Length))
                                        : b.gather(b.shape(inverse ? g.output() : x), axis);
 
-  const Value dy = widen_float(b, g.output_grad());
+  const Value dy = widen(b, g.output_grad());
   Value dx = b.dft(dy, length, axis, {.inverse = !inverse, .onesided = real_result});
   const Value scale = b.cast(length, dy.dtype());
   dx = inverse ? dx / scale : dx * scale;
@@ -174,7 +174,7 @@ void stft_shape(ShapeContext& c) {
 }
 
 Results decompose_stft(Builder& b, const OpCall& c) {
-  Value signal = widen_float(b, c.input(Signal));
+  Value signal = widen(b, c.input(Signal));
   if (signal.rank() == 2) signal = b.unsqueeze(signal, {2});
   const auto integer = [&](const Value& v) { return as_type(b, as_scalar(b, v), DType::Int64); };
   const Value samples = integer(size_along(b, signal, 1));
@@ -184,7 +184,7 @@ Results decompose_stft(Builder& b, const OpCall& c) {
 
   const Value starts = b.range(0, samples - length + 1, integer(c.input(FrameStep)));
   Value frames = b.gather(signal, b.unsqueeze(starts, {1}) + b.range(0, length, 1), {.axis = 1});
-  if (window) frames = frames * b.unsqueeze(widen_float(b, window), {1});
+  if (window) frames = frames * b.unsqueeze(widen(b, window), {1});
   const Value spectra = b.dft(frames, {}, {}, {.onesided = c.attrs.flag("onesided")});
   return as_type(b, spectra, c.input(Signal).dtype());
 }

@@ -43,8 +43,8 @@ void find_keys_kernel(KernelContext& c) {
 // Each element's position among the keys, or the number of keys if it is none of them.
 Value find_keys(Builder& b, const Value& x, const Tensor& keys, bool required = false) {
   // It is not registered, so its attributes can only come from here.
-  static const OpDef op =
-      OpDef("FindKeys(x; keys: tensor, order: ints, required: bool) -> positions[int64]")
+  static const Op op =
+      Op("FindKeys(x; keys: tensor, order: ints, required: bool) -> positions[int64]")
           .shape(same_shape)
           .kernel(find_keys_kernel)
           .no_gradient("it gives positions");

@@ -165,11 +165,10 @@ void check_links(const Forest& forest) {
 
 Value forest_scores(Builder& b, const Value& rows, const Forest& forest) {
   // It is not registered, so its attributes can only come from here.
-  static const OpDef op =
-      OpDef(
-          "WalkTrees<float32|float64>(rows; roots: tensor, branches: tensor, votes: tensor, "
-          "first_votes: ints, members: floats, features: int, targets: int, aggregate: int) "
-          "-> scores[float64]")
+  static const Op op =
+      Op("WalkTrees<float32|float64>(rows; roots: tensor, branches: tensor, votes: tensor, "
+         "first_votes: ints, members: floats, features: int, targets: int, aggregate: int) "
+         "-> scores[float64]")
           .shape(walk_trees_shape)
           .kernel(walk_trees_kernel)
           .no_gradient("trees are constant piece by piece");

@@ -18,7 +18,7 @@ Tensor as_vector(const Attribute& attribute) {
       return {};
     }
   };
-  return std::visit(vector_of, attribute.data());
+  return std::visit(vector_of, data_of(attribute));
 }
 
 // A softmax in which a score of zero stands for "no score", and stays zero.

@@ -144,8 +144,8 @@ void couple_pairs_kernel(KernelContext& c) {
 
 // Platt's sigmoid makes each decision a probability; coupling makes them one distribution.
 Value class_probabilities(Builder& b, const OpCall& c, const Value& decisions, int64_t classes) {
-  static const OpDef couple_pairs =
-      OpDef("CouplePairs<float64>(shares) -> probabilities")
+  static const Op couple_pairs =
+      Op("CouplePairs<float64>(shares) -> probabilities")
           .shape([](ShapeContext& s) { s.set_shape(0, {s.shape(0)[0], s.shape(0)[1]}); })
           .kernel(couple_pairs_kernel);
   const Floats slopes = numbers_of(c.attrs, "prob_a");

@@ -1,7 +1,7 @@
 // Dropout. Its randomness is RandomUniformLike's, and its gradient shares the mask.
-#include "ops/math/broadcasting.h"
 #include "ops/nn/families.h"
 #include "ops/nn/formulas.h"
+#include "ops/tensor/broadcasting.h"
 #include "ops/tensor/indices.h"
 
 namespace plait {

@@ -5,18 +5,8 @@
 
 namespace plait {
 
-Value widen(Builder& b, const Value& x) {
-  return x && is_float(x.dtype()) ? as_type(b, x, widened(x.dtype())) : x;
-}
-
 void set_narrowed(Builder& b, GradContext& g, int i, const Value& gradient) {
   if (g.wants(i)) g.set(i, as_type(b, gradient, g.input(i).dtype()));
-}
-
-Ints axes_between(int64_t first, int64_t last) {
-  Ints axes;
-  for (int64_t axis = first; axis < last; ++axis) axes.push_back(axis);
-  return axes;
 }
 
 Ints axes_but_channels(int rank) {

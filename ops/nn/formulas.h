@@ -10,14 +10,9 @@
 
 namespace plait {
 
-/// x as float32 if it is a narrower float, so that a formula rounds only once. Otherwise, and if it
-/// is absent, x itself.
-Value widen(Builder& b, const Value& x);
 /// Sets the gradient of input i, if it is wanted, from one that may be of a wider type.
 void set_narrowed(Builder& b, GradContext& g, int i, const Value& gradient);
 
-/// The axes from `first` up to but without `last`.
-Ints axes_between(int64_t first, int64_t last);
 /// All axes but axis 1, which holds the channels.
 Ints axes_but_channels(int rank);
 /// A vector [C] as [C, 1, ...], which broadcasts along axis 1 of a tensor of that rank.

@@ -1,8 +1,8 @@
 // Normalisation. Statistics are computed in float32, or in float64 for float64, whatever stash_type
 // says, and a variance is always the mean of squares that have been centred first.
-#include "ops/math/broadcasting.h"
 #include "ops/nn/families.h"
 #include "ops/nn/formulas.h"
+#include "ops/tensor/broadcasting.h"
 
 namespace plait {
 namespace {

@@ -1,5 +1,6 @@
 #include "ops/tensor/graph_pieces.h"
 
+#include "ir/axes.h"
 #include "ir/graph.h"
 #include "ir/op.h"
 #include "ops/tensor/indices.h"
@@ -43,7 +44,7 @@ Value gradient_by_positions(Builder& b, GradContext& g) {
   return gradient_by_positions(b, g.input(0), g.output_grad(), [&](const Value& positions) {
     std::vector<Value> inputs = g.node().inputs();
     inputs[0] = positions;
-    return b.op(g.node().op().name(), inputs, g.attrs())[0];
+    return b.op(g.node().op_name(), inputs, g.attrs())[0];
   });
 }
 

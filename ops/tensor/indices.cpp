@@ -48,10 +48,4 @@ void require_one_element(const ShapeContext& c, int input, std::string_view name
     require(may_equal(size, 1), "{} needs exactly one element, got shape {}", name, *shape);
 }
 
-Ints first_axes(size_t count) {
-  Ints axes(count);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 }  // namespace plait

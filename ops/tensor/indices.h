@@ -52,9 +52,6 @@ Dims size_list(const ShapeContext& c, int input, std::string_view name);
 /// Throws unless the input may have exactly one element.
 void require_one_element(const ShapeContext& c, int input, std::string_view name);
 
-/// 0, 1, ... count - 1.
-Ints first_axes(size_t count);
-
 inline Dims unknown_dims(size_t rank) {
   return Dims(rank, Dim::unknown());
 }

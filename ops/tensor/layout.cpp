@@ -1,6 +1,6 @@
 // Ops that rearrange or repeat all of a tensor.
-#include "ops/math/broadcasting.h"
 #include "ops/op_kit.h"
+#include "ops/tensor/broadcasting.h"
 #include "ops/tensor/families.h"
 #include "ops/tensor/graph_pieces.h"
 #include "ops/tensor/indices.h"

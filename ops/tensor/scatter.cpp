@@ -114,7 +114,7 @@ void scatter_gradient(Builder& b, GradContext& g) {
   const Value x = g.input(kX), indices = g.input(kIndices), updates = g.input(kUpdates);
   const Value dy = g.output_grad();
   const auto scatter = [&](const Value& into, const Value& items, const char* reduction) -> Value {
-    return b.op(g.node().op().name(), {into, indices, items},
+    return b.op(g.node().op_name(), {into, indices, items},
                 Attributes(g.attrs()).set("reduction", reduction));
   };
   const auto gather = [&](const Value& from) {

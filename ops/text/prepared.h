@@ -9,8 +9,8 @@ namespace plait {
 /// T(attributes), kept from one run to the next where there is a run to keep it.
 template <class T>
 std::shared_ptr<T> prepared(const KernelContext& c) {
-  if (!c.host_if_any()) return std::make_shared<T>(c.attrs());
-  std::shared_ptr<void>& state = c.host().shape_state();
+  if (!host_if_any(c)) return std::make_shared<T>(c.attrs());
+  std::shared_ptr<void>& state = host_of(c).shape_state();
   if (!state) state = std::make_shared<T>(c.attrs());
   return std::static_pointer_cast<T>(state);
 }

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "ops/math/broadcasting.h"
 #include "ops/op_kit.h"
+#include "ops/tensor/broadcasting.h"
 #include "ops/text/families.h"
 #include "ops/text/prepared.h"
 #include "ops/text/unicode.h"

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "builder/scope.h"
+#include "ir/axes.h"
 #include "ir/parallel.h"
 #include "patterns/matching.h"
 #include "runtime/cpu/matrix_stack.h"
@@ -36,12 +37,11 @@ void attention_shape(ShapeContext& c) {
                          "y_order"));
 }
 
-const OpDef& attention_op() {
-  static const OpDef op =
-      OpDef(
-          "cpu.Attention<float32>(q, k, v, bias?, keep[bool]?; scale: float?, fill: float, "
-          "nan_to_zero: bool, "
-          "q_order: ints?, k_order: ints?, v_order: ints?, y_order: ints?) -> y")
+const Op& attention_op() {
+  static const Op op =
+      Op("cpu.Attention<float32>(q, k, v, bias?, keep[bool]?; scale: float?, fill: float, "
+         "nan_to_zero: bool, "
+         "q_order: ints?, k_order: ints?, v_order: ints?, y_order: ints?) -> y")
           .shape(attention_shape);
   return op;
 }
@@ -182,11 +182,11 @@ Replacement write_transposed(Rewriter& b, const NodeRef& transpose) {
   if (!source) return std::nullopt;
   const int rank = transpose.output().rank();
   const Ints order =
-      permuted(source->attrs().ints_or("y_order", identity_order(rank)), permutation_of(transpose));
+      permuted(source->attrs().ints_or("y_order", first_axes(rank)), permutation_of(transpose));
   if (order.back() != rank - 1) return std::nullopt;
   return Scope::of(b).add(attention_op(), source->inputs(),
                           Attributes(source->attrs()).set("y_order", order),
-                          {.name = source->node().name});
+                          {.name = node_of(*source).name});
 }
 
 }  // namespace

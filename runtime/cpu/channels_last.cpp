@@ -4,6 +4,7 @@
 
 #include "builder/replay.h"
 #include "builder/scope.h"
+#include "ir/axes.h"
 #include "patterns/matching.h"
 #include "runtime/cpu/rules.h"
 
@@ -13,7 +14,7 @@ namespace {
 constexpr int kLargestImageRank = 5;
 
 int64_t moved_axis(int64_t axis, int rank) {
-  return channels_first(identity_order(rank))[normalize_axis(axis, rank)];
+  return channels_first(first_axes(rank))[normalize_axis(axis, rank)];
 }
 
 Ints moved_axes(Ints axes, int rank) {
@@ -45,16 +46,17 @@ bool pays_to_move(const Rewriter& b, const std::vector<Value>& inputs, int rank)
 }
 
 Replacement move_past_elementwise(Rewriter& b, const NodeRef& node) {
-  if (!node.op().has(Trait::Elementwise) || node.node().outputs.size() != 1) return std::nullopt;
+  if (!op_of(node).has(Trait::Elementwise) || node_of(node).outputs.size() != 1)
+    return std::nullopt;
   const int rank = node.output().rank();
   std::vector<Value> inputs = node.inputs();
   if (!pays_to_move(b, inputs, rank)) return std::nullopt;
   for (Value& input : inputs) {
     if (!input || product(input.shape()) == 1) continue;
-    if (input.rank() < rank) input = b.unsqueeze(input, identity_order(rank - input.rank()));
+    if (input.rank() < rank) input = b.unsqueeze(input, first_axes(rank - input.rank()));
     input = to_channels_last(b, input);
   }
-  return to_channels_first(b, copy_node(b, node.node(), inputs));
+  return to_channels_first(b, copy_node(b, node_of(node), inputs));
 }
 
 Replacement move_past_join(Rewriter& b, const NodeRef& node) {
@@ -63,7 +65,7 @@ Replacement move_past_join(Rewriter& b, const NodeRef& node) {
   const auto data = std::span(inputs).first(node.is("Concat") ? inputs.size() : 1);
   if (!pays_to_move(b, {data.begin(), data.end()}, rank)) return std::nullopt;
   for (Value& input : data) input = to_channels_last(b, input);
-  Node moved = node.node();
+  Node moved = node_of(node);
   moved.attrs.set("axis", moved_axis(node.attrs().integer("axis"), rank));
   Results results = copy_node(b, moved, inputs);
   for (Value& result : results) result = to_channels_first(b, result);
@@ -77,7 +79,7 @@ Replacement move_past_axes(Rewriter& b, const NodeRef& node, size_t position) {
   std::vector<Value> inputs = node.inputs();
   inputs.resize(std::max(inputs.size(), position + 1));
   if (!inputs[position] && !node.is("Pad")) return std::nullopt;
-  const Ints axes = inputs[position] ? known_ints(inputs[position]) : identity_order(rank);
+  const Ints axes = inputs[position] ? known_ints(inputs[position]) : first_axes(rank);
   const bool drops_axes = node.output().rank() != rank;
   if (drops_axes && node.output().rank() != 2) return std::nullopt;
   // What is left of an image after all of its spatial axes are gone has only one layout.
@@ -85,7 +87,7 @@ Replacement move_past_axes(Rewriter& b, const NodeRef& node, size_t position) {
   if (drops_axes && !std::ranges::all_of(axes, is_spatial)) return std::nullopt;
   inputs[0] = to_channels_last(b, inputs[0]);
   inputs[position] = b.constant(Tensor({std::ssize(axes)}, moved_axes(axes, rank)));
-  const Value result = copy_node(b, node.node(), inputs);
+  const Value result = copy_node(b, node_of(node), inputs);
   return drops_axes ? result : to_channels_first(b, result);
 }
 
@@ -94,8 +96,8 @@ Replacement move_past_resize(Rewriter& b, const NodeRef& node) {
   const int rank = node.input(0).rank();
   std::vector<Value> inputs = node.inputs();
   inputs[0] = to_channels_last(b, inputs[0]);
-  Node moved = node.node();
-  moved.attrs.set("axes", moved_axes(node.attrs().ints_or("axes", identity_order(rank)), rank));
+  Node moved = node_of(node);
+  moved.attrs.set("axes", moved_axes(node.attrs().ints_or("axes", first_axes(rank)), rank));
   return to_channels_first(b, copy_node(b, moved, inputs));
 }
 
@@ -104,16 +106,16 @@ Replacement move_past_resize(Rewriter& b, const NodeRef& node) {
 bool comes_from_channels_last(const Value& x) {
   const std::optional<NodeRef> transpose = producer(x, "Transpose");
   if (!transpose || !x.type().shape || x.rank() < 3 || x.rank() > kLargestImageRank) return false;
-  return permutation_of(*transpose) == channels_first(identity_order(x.rank()));
+  return permutation_of(*transpose) == channels_first(first_axes(x.rank()));
 }
 
 Value to_channels_last(Builder& b, const Value& x) {
   if (comes_from_channels_last(x)) return producer(x)->input(0);
-  return b.transpose(x, channels_last(identity_order(x.rank())));
+  return b.transpose(x, channels_last(first_axes(x.rank())));
 }
 
 Value to_channels_first(Builder& b, const Value& x) {
-  return b.transpose(x, channels_first(identity_order(x.rank())));
+  return b.transpose(x, channels_first(first_axes(x.rank())));
 }
 
 void add_channels_last(Rules& rules) {

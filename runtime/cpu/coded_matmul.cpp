@@ -28,11 +28,11 @@ void coded_matmul_shape(ShapeContext& c) {
   finish_product_shape(c, shape_by_rule("MatMul", {}, {a, w}));
 }
 
-const OpDef& coded_matmul_op() {
-  static const OpDef op =
-      OpDef(message("cpu.CodedMatMul<float32>(a, codes[uint8], bias?, residual?, scales?, zeros?; "
-                    "depth: int, bits: int, {}) -> y",
-                    kEpilogueAttributes))
+const Op& coded_matmul_op() {
+  static const Op op =
+      Op(message("cpu.CodedMatMul<float32>(a, codes[uint8], bias?, residual?, scales?, zeros?; "
+                 "depth: int, bits: int, {}) -> y",
+                 kEpilogueAttributes))
           .shape(coded_matmul_shape);
   return op;
 }

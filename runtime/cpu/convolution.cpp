@@ -21,11 +21,11 @@ void conv_shape(ShapeContext& c) {
   finish_product_shape(c, channels_last(shape_by_rule("Conv", c.attrs(), {x, w})));
 }
 
-const OpDef& conv_op() {
+const Op& conv_op() {
   static const std::string signature = message(
       "cpu.Conv<float32>(x, w, bias?, residual?; winograd: bool?, bfloat16: bool?, {}) -> y",
       kEpilogueAttributes);
-  static const OpDef op = with_attributes_of("Conv", OpDef(signature)).shape(conv_shape);
+  static const Op op = with_attributes_of("Conv", Op(signature)).shape(conv_shape);
   return op;
 }
 

@@ -58,7 +58,8 @@ bool may_dequantize(const Graph& graph) {
 
 Replacement use_bfloat16(Rewriter& b, const NodeRef& node) {
   if (node.attrs().has("bfloat16")) return std::nullopt;
-  return Scope::of(b).add(node.op(), node.inputs(), Attributes(node.attrs()).set("bfloat16", true));
+  return Scope::of(b).add(op_of(node), node.inputs(),
+                          Attributes(node.attrs()).set("bfloat16", true));
 }
 
 class CpuBackend final : public Backend {
@@ -74,7 +75,7 @@ class CpuBackend final : public Backend {
     patterns.insert(patterns.end(), rules().fusions.begin(), rules().fusions.end());
     const bool vectorizes = !std::ranges::count(disabled_, kVectorize);
     patterns.push_back(decomposing_pattern([&](const NodeRef& node) {
-      const bool has_kernel = node.op().reference_kernel || fast_kernel_for(node);
+      const bool has_kernel = op_of(node).reference_kernel || fast_kernel_for(node);
       return !has_kernel && !(vectorizes && vector_function(node));
     }));
     graph = rewrite(std::exchange(graph, {}), patterns, disabled_);

@@ -39,9 +39,9 @@ void gradient_kernel(KernelContext& c) {
   });
 }
 
-const OpDef& gradient_op() {
-  static const OpDef op =
-      OpDef("cpu.CrossEntropyGrad<float32>(log_probabilities, labels[int64], slopes) -> dx")
+const Op& gradient_op() {
+  static const Op op =
+      Op("cpu.CrossEntropyGrad<float32>(log_probabilities, labels[int64], slopes) -> dx")
           .shape(gradient_shape)
           .kernel(gradient_kernel)
           .with(Trait::UpdatesFirstInput);

@@ -99,12 +99,11 @@ void elementwise_shape(ShapeContext& c) {
   c.set_shape(0, std::move(shape));
 }
 
-const OpDef& elementwise_op() {
-  static const OpDef op = OpDef(
-                              "cpu.Elementwise(inputs[float32|bool]...; ops: strings, dtype: "
-                              "dtype, code: ints, constants: floats) -> y[any]")
-                              .shape(elementwise_shape)
-                              .with(Trait::Elementwise);
+const Op& elementwise_op() {
+  static const Op op = Op("cpu.Elementwise(inputs[float32|bool]...; ops: strings, dtype: "
+                          "dtype, code: ints, constants: floats) -> y[any]")
+                           .shape(elementwise_shape)
+                           .with(Trait::Elementwise);
   return op;
 }
 
@@ -149,7 +148,7 @@ Chain chain_of(const NodeRef& node) {
 Replacement vectorize(Rewriter& b, const NodeRef& node) {
   const std::optional<MapFunction> function = vector_function(node);
   if (!function) return std::nullopt;
-  Chain chain{.program = {{*function}}, .ops = {node.op().name()}};
+  Chain chain{.program = {{*function}}, .ops = {node.op_name()}};
   for (int k = 0; k < simd::operand_count(function->op); ++k) {
     chain.add_input(node.input(k));
     chain.program[0].operands[k] = chain.input_register(node.input(k));
@@ -195,12 +194,12 @@ std::optional<MapFunction> vector_function(const NodeRef& node) {
     return !value || (fact_of(value).is_tensor() &&
                       (value.dtype() == DType::Float32 || value.dtype() == DType::Bool));
   };
-  const auto plain = plain_ops().find(node.op().name());
+  const auto plain = plain_ops().find(node.op_name());
   const bool is_plain = plain != plain_ops().end();
-  if (!is_plain && !std::ranges::count(kOpsWithSettings, node.op().name())) return std::nullopt;
+  if (!is_plain && !std::ranges::count(kOpsWithSettings, node.op_name())) return std::nullopt;
   if (!fits(node.output()) || !std::ranges::all_of(node.inputs(), fits)) return std::nullopt;
   if (!is_plain) return function_with_settings(node);
-  if (std::ssize(node.node().inputs) != simd::operand_count(plain->second)) return std::nullopt;
+  if (std::ssize(node_of(node).inputs) != simd::operand_count(plain->second)) return std::nullopt;
   return MapFunction{plain->second};
 }
 

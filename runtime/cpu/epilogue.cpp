@@ -25,7 +25,7 @@ Results with_addend(Builder& b, const NodeRef& product, ProductInput position,
   std::vector<Value> inputs = product.inputs();
   inputs.resize(std::max<size_t>(inputs.size(), Residual + 1));
   inputs[position] = addend;
-  return Scope::of(b).add(product.op(), inputs, product.attrs(), {.name = product.node().name});
+  return Scope::of(b).add(op_of(product), inputs, product.attrs(), {.name = node_of(product).name});
 }
 
 bool is_row_of(const Value& row, const Value& result) {
@@ -60,9 +60,10 @@ Replacement fuse_activation(Rewriter& b, const NodeRef& node) {
   const std::optional<simd::MapFunction> function = vector_function(node);
   if (!product || !function) return std::nullopt;
   Attributes attrs = product->attrs();
-  attrs.set("activation", node.op().name());
+  attrs.set("activation", node.op_name());
   attrs.set("function", Floats{static_cast<double>(function->op), function->alpha, function->beta});
-  return Scope::of(b).add(product->op(), product->inputs(), attrs, {.name = product->node().name});
+  return Scope::of(b).add(op_of(*product), product->inputs(), attrs,
+                          {.name = node_of(*product).name});
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/axes.h"
 #include "ir/memory.h"
 #include "ir/parallel.h"
 #include "ir/storage.h"
@@ -20,10 +21,6 @@ constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kMultiplicationsPerThread = 150'000;
 // Reading an element of B from memory takes about as long as using it in this many rows.
 constexpr int64_t kRowsPerRead = 8;
-
-int64_t ceil_div(int64_t a, int64_t b) {
-  return (a + b - 1) / b;
-}
 
 // A last panel is only as wide as the vectors that its columns need.
 int64_t padded(int64_t columns) {
@@ -215,8 +212,9 @@ int row_groups(const Gemm& g, int threads, int64_t panels) {
   double least = 0;
   for (int groups = 1; groups <= threads; ++groups) {
     if (threads % groups != 0) continue;
-    const double rows = ceil_div(g.m, groups);
-    const double columns = std::min(g.n, ceil_div(panels, threads / groups) * simd::panel_width());
+    const double rows = pieces_for(g.m, groups);
+    const double columns =
+        std::min(g.n, pieces_for(panels, threads / groups) * simd::panel_width());
     const double cost = rows * columns + kRowsPerRead * (rows + columns);
     if (groups == 1 || cost < least) std::tie(best, least) = std::pair(groups, cost);
   }
@@ -244,7 +242,7 @@ std::shared_ptr<float> allocate_weight(int64_t floats) {
 }
 
 int64_t even_block(int64_t total, int64_t limit) {
-  return total <= limit ? total : ceil_div(total, ceil_div(total, limit));
+  return total <= limit ? total : pieces_for(total, pieces_for(total, limit));
 }
 
 int64_t packed_size(int64_t rows, int64_t columns) {
@@ -253,7 +251,7 @@ int64_t packed_size(int64_t rows, int64_t columns) {
 
 void pack(const MatrixView& matrix, int64_t rows, int64_t columns, float* packed) {
   const int64_t width = simd::panel_width();
-  parallel_for(ceil_div(columns, width), rows * width / 4, [&](int64_t begin, int64_t end) {
+  parallel_for(pieces_for(columns, width), rows * width / 4, [&](int64_t begin, int64_t end) {
     for (int64_t column = begin * width; column < end * width; column += width) {
       pack_panel(matrix, 0, rows, column, std::min(width, columns - column),
                  packed + column * rows);
@@ -272,7 +270,7 @@ void multiply(const Gemm& g) {
       static_cast<double>(g.m + kRowsPerRead) * g.n * (g.k + 8) / kMultiplicationsPerThread;
   const int threads = work < 2 ? 1 : static_cast<int>(std::min<double>(work, thread_limit()));
   if (threads == 1) return multiply_part(g, {0, g.m}, {0, g.n});
-  const int64_t width = simd::panel_width(), panels = ceil_div(g.n, width);
+  const int64_t width = simd::panel_width(), panels = pieces_for(g.n, width);
   const int down = row_groups(g, threads, panels), across = threads / down;
   // A part is cut along its longer side, into pieces that still use what they read many times.
   // Each piece packs B and transposes A anew, if they need it, so then pieces must be larger.

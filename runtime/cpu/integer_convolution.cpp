@@ -16,10 +16,9 @@ void integer_conv_shape(ShapeContext& c) {
   finish_integer_shape(c, channels_last(shape_by_rule("Conv", c.attrs(), {x, w})));
 }
 
-const OpDef& integer_conv_op() {
-  static const OpDef op =
-      with_attributes_of("Conv", OpDef(integer_product_signature("cpu.IntegerConv")))
-          .shape(integer_conv_shape);
+const Op& integer_conv_op() {
+  static const Op op = with_attributes_of("Conv", Op(integer_product_signature("cpu.IntegerConv")))
+                           .shape(integer_conv_shape);
   return op;
 }
 

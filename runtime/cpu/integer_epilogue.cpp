@@ -23,7 +23,7 @@ Results extended(Builder& b, const NodeRef& product, IntegerInput position,
   std::vector<Value> inputs = product.inputs();
   inputs.resize(position);
   inputs.insert(inputs.end(), more.begin(), more.end());
-  return Scope::of(b).add(product.op(), inputs, product.attrs(), {.name = product.node().name});
+  return Scope::of(b).add(op_of(product), inputs, product.attrs(), {.name = node_of(product).name});
 }
 
 Replacement fuse_bias(Rewriter& b, const NodeRef& add) {

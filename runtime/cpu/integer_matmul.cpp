@@ -12,9 +12,9 @@ void integer_matmul_shape(ShapeContext& c) {
   finish_integer_shape(c, shape_by_rule("MatMul", {}, {a, w}));
 }
 
-const OpDef& integer_matmul_op() {
-  static const OpDef op =
-      OpDef(integer_product_signature("cpu.IntegerMatMul")).shape(integer_matmul_shape);
+const Op& integer_matmul_op() {
+  static const Op op =
+      Op(integer_product_signature("cpu.IntegerMatMul")).shape(integer_matmul_shape);
   return op;
 }
 

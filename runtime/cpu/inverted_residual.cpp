@@ -39,13 +39,13 @@ void block_shape(ShapeContext& c) {
   finish_product_shape(c, channels_last(std::move(shape)));
 }
 
-const OpDef& block_op() {
+const Op& block_op() {
   static const std::string signature = message(
       "cpu.InvertedResidual<float32>(x, w, bias?, residual?, widening_w?, widening_bias?, "
       "depthwise_w?, depthwise_bias?; widening_function: floats?, depthwise_function: floats?, "
       "{}) -> y",
       kEpilogueAttributes);
-  static const OpDef op = with_attributes_of("Conv", OpDef(signature)).shape(block_shape);
+  static const Op op = with_attributes_of("Conv", Op(signature)).shape(block_shape);
   return op;
 }
 

@@ -68,7 +68,7 @@ class LstmKernel {
     for (const int64_t length : lengths) {
       require(0 <= length && length <= steps, "the length {} is outside [0, {}]", length, steps);
     }
-    auto* sums = static_cast<float*>(c.host().scratch(steps * batch * width * sizeof(float)));
+    auto* sums = static_cast<float*>(host_of(c).scratch(steps * batch * width * sizeof(float)));
     multiply({.m = steps * batch,
               .n = width,
               .k = x.dim(2),

@@ -17,11 +17,11 @@ void matmul_shape(ShapeContext& c) {
   finish_product_shape(c, shape_by_rule("MatMul", {}, {a, b}));
 }
 
-const OpDef& matmul_op() {
-  static const OpDef op =
-      OpDef(message("cpu.MatMul<float32>(a, b, bias?, residual?; a_order: ints?, b_order: ints?, "
-                    "alpha: float = 1, bfloat16: bool?, {}) -> y",
-                    kEpilogueAttributes))
+const Op& matmul_op() {
+  static const Op op =
+      Op(message("cpu.MatMul<float32>(a, b, bias?, residual?; a_order: ints?, b_order: ints?, "
+                 "alpha: float = 1, bfloat16: bool?, {}) -> y",
+                 kEpilogueAttributes))
           .shape(matmul_shape);
   return op;
 }
@@ -148,7 +148,7 @@ Replacement fuse_scale(Rewriter& b, const NodeRef& node) {
   const std::optional<WithNumber> scaling = as_scaling(node);
   const std::optional<NodeRef> source =
       scaling ? b.sole_producer(scaling->value, "cpu.MatMul") : std::nullopt;
-  if (!source || source->node().inputs.size() > Bias || source->attrs().has("activation"))
+  if (!source || node_of(*source).inputs.size() > Bias || source->attrs().has("activation"))
     return std::nullopt;
   const double alpha = scaling->number * source->attrs().real("alpha");
   // Partial sums are scaled one by one, which a factor near overflow or underflow would show.

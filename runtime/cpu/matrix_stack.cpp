@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/axes.h"
 #include "patterns/matching.h"
 #include "runtime/cpu/rules.h"
 
@@ -34,7 +35,7 @@ std::optional<Value> absorb_transpose(const Value& value, Attributes& attrs, std
   if (!transpose) return std::nullopt;
   const int rank = value.rank();
   const Ints combined =
-      permuted(permutation_of(*transpose), attrs.ints_or(order, identity_order(rank)));
+      permuted(permutation_of(*transpose), attrs.ints_or(order, first_axes(rank)));
   if (!std::count(combined.end() - inner_axes, combined.end(), rank - 1)) return std::nullopt;
   attrs.set(order, combined);
   return transpose->input(0);

@@ -1,5 +1,6 @@
 // The convolutions that stay in ONNX's layout: those whose weights change, as in training, their
 // two gradients, and transposed convolution.
+#include "builder/scope.h"
 #include "ir/parallel.h"
 #include "runtime/cpu/onednn.h"
 #include "runtime/cpu/rules.h"
@@ -9,7 +10,7 @@
 namespace plait::cpu {
 namespace {
 
-ConvolutionProblem problem_of(const OpDef& op, const KernelContext& c) {
+ConvolutionProblem problem_of(const Op& op, const KernelContext& c) {
   const Shape &first = c.input(0).shape(), &second = c.input(1).shape(),
               &result = c.output().shape();
   const Attributes& attrs = c.attrs();
@@ -25,7 +26,7 @@ ConvolutionProblem problem_of(const OpDef& op, const KernelContext& c) {
 }
 
 // Empty if it is left to the reference kernel.
-ConvolutionRun choose_method(const OpDef& op, const KernelContext& c) {
+ConvolutionRun choose_method(const Op& op, const KernelContext& c) {
   if (c.input(0).size() == 0 || c.input(1).size() == 0) return nullptr;
   const ConvolutionProblem problem = problem_of(op, c);
   if (!UnfoldedConvolution::suits(problem.w, problem.y, problem.groups))
@@ -50,11 +51,12 @@ void add_channel_bias(const Tensor& bias, Tensor& y) {
 }
 
 Kernel convolution_kernel(const NodeRef& node, std::vector<bool>&) {
-  const bool has_bias = node.input(2) && !node.op().reads_only_shape_of(2);
-  return [&op = node.op(), has_bias](KernelContext& c) {
+  const bool has_bias = node.input(2) && !op_of(node).reads_only_shape_of(2);
+  return [&op = op_of(node), has_bias](KernelContext& c) {
     const auto& method = state_for_shapes<ConvolutionRun>(c, [&] { return choose_method(op, c); });
     if (!method) return run_reference(op, c);
-    method(c.input(0).data<float>(), c.input(1).data<float>(), c.output().data<float>(), c.host());
+    method(c.input(0).data<float>(), c.input(1).data<float>(), c.output().data<float>(),
+           host_of(c));
     if (has_bias) add_channel_bias(c.input(2), c.output());
   };
 }

@@ -16,9 +16,9 @@ void max_pool_shape(ShapeContext& c) {
   c.set_shape(0, channels_last(shape_by_rule("MaxPool", c.attrs(), {x})));
 }
 
-const OpDef& max_pool_op() {
-  static const OpDef op =
-      with_attributes_of("MaxPool", OpDef("cpu.MaxPool<float32>(x) -> y")).shape(max_pool_shape);
+const Op& max_pool_op() {
+  static const Op op =
+      with_attributes_of("MaxPool", Op("cpu.MaxPool<float32>(x) -> y")).shape(max_pool_shape);
   return op;
 }
 
@@ -85,7 +85,7 @@ Replacement lower_max_pool(Rewriter& b, const NodeRef& node) {
   if (node.output(1) && b.uses(node.output(1)) > 0) return std::nullopt;
   Results results =
       to_channels_first(b, Scope::of(b).add(max_pool_op(), {to_channels_last(b, x)}, node.attrs()));
-  results.resize(node.node().outputs.size());
+  results.resize(node_of(node).outputs.size());
   return results;
 }
 

@@ -58,7 +58,7 @@ void sum_kernel(KernelContext& c, const std::function<std::vector<bool>()>& redu
   if (passes.empty()) return copy_elements(x, c.output());
   // Each pass at least halves what is left, so twice the first's result holds them all.
   const int64_t first_size = passes.size() > 1 ? passes[0].outer * passes[0].inner : 0;
-  auto* spare = static_cast<float*>(c.host().scratch(2 * first_size * sizeof(float)));
+  auto* spare = static_cast<float*>(host_of(c).scratch(2 * first_size * sizeof(float)));
   const float* source = x.data<float>();
   for (const Pass& pass : passes) {
     float* target = &pass == &passes.back() ? y : spare;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "builder/scope.h"
 #include "ir/parallel.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/map.h"
@@ -81,7 +82,7 @@ bool parameters_span_row(const NodeRef& node, int first_parameter) {
 }
 
 bool is_plain_layer_norm(const NodeRef& node) {
-  return node.node().outputs.size() == 1 && parameters_span_row(node, 1);
+  return node_of(node).outputs.size() == 1 && parameters_span_row(node, 1);
 }
 
 Kernel layer_norm_kernel(const NodeRef& node, std::vector<bool>&) {
@@ -110,7 +111,7 @@ void layer_norm_grad_kernel(KernelContext& c) {
   // Each block of rows has its own sums, so that the result does not depend on the threads.
   constexpr int64_t kBlockRows = 32;
   const int64_t blocks = (rows + kBlockRows - 1) / kBlockRows;
-  auto* sums = static_cast<float*>(c.host().scratch(blocks * 2 * width * sizeof(float)));
+  auto* sums = static_cast<float*>(host_of(c).scratch(blocks * 2 * width * sizeof(float)));
   parallel_for(blocks, 4 * kBlockRows * width, [&](int64_t begin, int64_t end) {
     std::fill(sums + begin * 2 * width, sums + end * 2 * width, 0.0f);
     for (int64_t row = begin * kBlockRows; row < std::min(rows, end * kBlockRows); ++row) {

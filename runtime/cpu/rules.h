@@ -68,25 +68,16 @@ bool is_ranked_float(const Value& value);
 bool all_ranked_floats(const NodeRef& node);
 
 /// The op, which also takes the attributes of a registered one.
-OpDef with_attributes_of(std::string_view registered, OpDef op);
+Op with_attributes_of(std::string_view registered, Op op);
 
 /// The shape of output 0 of a registered op. The back end's ops get their checks this way.
 Dims shape_by_rule(std::string_view op, const Attributes& attrs,
                    const std::vector<std::optional<Fact>>& inputs);
 
-/// result[i] = items[order[i]].
-template <class T>
-std::vector<T> permuted(const std::vector<T>& items, const Ints& order) {
-  std::vector<T> result;
-  for (const int64_t axis : order) result.push_back(items[axis]);
-  return result;
-}
-Ints identity_order(int rank);
-
 /// The kernel's state for these shapes: made by `make` on the first run, and then kept.
 template <class State, class Make>
 State& state_for_shapes(KernelContext& c, const Make& make) {
-  std::shared_ptr<void>& held = c.host().shape_state();
+  std::shared_ptr<void>& held = host_of(c).shape_state();
   if (!held) held = std::make_shared<State>(make());
   return *static_cast<State*>(held.get());
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/parallel.h"
-#include "ops/math/broadcasting.h"
+#include "ops/tensor/broadcasting.h"
 #include "runtime/cpu/rules.h"
 
 namespace plait::cpu {
@@ -143,7 +143,7 @@ Kernel tile_kernel(TileProgram program) {
   return [program = std::move(program)](KernelContext& c) {
     const auto& broadcasts = state_for_shapes<Broadcasts>(c, [&] { return Broadcasts(c); });
     auto* scratch =
-        static_cast<float*>(c.host().scratch(broadcasts.scratch_floats * sizeof(float)));
+        static_cast<float*>(host_of(c).scratch(broadcasts.scratch_floats * sizeof(float)));
     for (int i = 0; i < c.input_count(); ++i) {
       const std::optional<Broadcast>& broadcast = broadcasts.inputs[i];
       if (broadcast && broadcast->period)

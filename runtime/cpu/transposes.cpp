@@ -2,6 +2,7 @@
 // image's layout does: [outer, rows, columns] -> [outer, columns, rows], on vector shuffles.
 #include <algorithm>
 
+#include "ir/axes.h"
 #include "ir/parallel.h"
 #include "patterns/matching.h"
 #include "runtime/cpu/rules.h"
@@ -14,7 +15,7 @@ namespace {
 std::optional<std::pair<int64_t, int64_t>> swapped_runs(const NodeRef& node) {
   if (!is_ranked_float(node.input(0))) return std::nullopt;
   const Ints order = permutation_of(node);
-  Ints rotated = identity_order(static_cast<int>(order.size()));
+  Ints rotated = first_axes(static_cast<int>(order.size()));
   const int64_t rows_axis = std::ranges::mismatch(order, rotated).in1 - order.begin();
   if (rows_axis == std::ssize(order)) return std::nullopt;
   std::rotate(rotated.begin() + rows_axis, rotated.begin() + order[rows_axis], rotated.end());

@@ -23,7 +23,7 @@ Replacement compute_in_float32(Rewriter& b, const NodeRef& node) {
   for (Value& input : inputs) {
     if (is_half(input)) input = b.cast(input, DType::Float32);
   }
-  Results results = copy_node(b, node.node(), inputs);
+  Results results = copy_node(b, node_of(node), inputs);
   for (size_t i = 0; i < results.size(); ++i)
     results[i] = as_type(b, results[i], node.output(i).dtype());
   return results;
@@ -49,11 +49,11 @@ Replacement narrow_later(Rewriter& b, const NodeRef& node) {
   return with_input(b, *cast, 0, with_input(b, node, 0, cast->input(0)));
 }
 
-OpDef rounding_op(const char* name, DType narrow) {
+Op rounding_op(const char* name, DType narrow) {
   const auto kernel = [narrow](KernelContext& c) {
     convert(c.input(0).astype(narrow), c.output());
   };
-  return OpDef(message("{}<float32>(x) -> y", name))
+  return Op(message("{}<float32>(x) -> y", name))
       .shape(same_shape)
       .kernel(kernel)
       .with(Trait::Elementwise);
@@ -61,8 +61,8 @@ OpDef rounding_op(const char* name, DType narrow) {
 
 // Cast(Cast(x, half), float32) -> Round(x).
 Replacement only_round(Rewriter& b, const NodeRef& cast) {
-  static const OpDef to_float16 = rounding_op(kRoundToFloat16, DType::Float16);
-  static const OpDef to_bfloat16 = rounding_op(kRoundToBFloat16, DType::BFloat16);
+  static const Op to_float16 = rounding_op(kRoundToFloat16, DType::Float16);
+  static const Op to_bfloat16 = rounding_op(kRoundToBFloat16, DType::BFloat16);
   const std::optional<NodeRef> inner = narrowing_of(cast.input(0));
   if (!inner || cast.output().dtype() != DType::Float32) return std::nullopt;
   const bool is_float16 = cast.input(0).dtype() == DType::Float16;

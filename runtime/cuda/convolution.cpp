@@ -198,7 +198,7 @@ void add_bias(KernelContext& c) {
   per_channel[0] = y.dim(1);
   MapProgram sum;
   const MapProgram::Register product = sum.input(0, y.dtype());
-  sum.apply(kernels::Op::Add, product, sum.input(1, y.dtype()));
+  sum.apply(kernels::Opcode::Add, product, sum.input(1, y.dtype()));
   sum.run({y, c.input(2).reshaped(per_channel)}, y);
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/cuda/cuda_backend.h"
 
+#include "builder/scope.h"
 #include "ir/convert.h"
 #include "patterns/patterns.h"
 #include "runtime/cuda/rules.h"
@@ -36,7 +37,7 @@ const Rules& rules_for(const SessionOptions& options) {
 }
 
 // A custom op's kernel, on the wide types that Trait::Widened promises it.
-void run_widened(const OpDef& op, KernelContext& c) {
+void run_widened(const Op& op, KernelContext& c) {
   std::vector<Tensor> inputs(c.input_count()), outputs(c.output_count());
   std::vector<const Tensor*> input_pointers(inputs.size());
   std::vector<Tensor*> output_pointers;
@@ -52,7 +53,7 @@ void run_widened(const OpDef& op, KernelContext& c) {
     outputs[i] = wide == c.output(i).dtype() ? c.output(i) : temporary(wide, c.output(i).shape());
     output_pointers.push_back(&outputs[i]);
   }
-  KernelContext wide(c.attrs(), input_pointers, 0, output_pointers, c.host_if_any());
+  KernelCall wide(c.attrs(), input_pointers, 0, output_pointers, host_if_any(c));
   op.cuda_kernel(wide);
   for (int i = 0; i < c.output_count(); ++i) {
     if (op.has(Trait::MakesOutputs)) {
@@ -75,7 +76,7 @@ class CudaBackend final : public DeviceBackend {
     patterns.insert(patterns.end(), rules_.preparations.begin(), rules_.preparations.end());
     patterns.push_back(decomposing_pattern([&](const NodeRef& node) {
       if (support(node) || node.is("DimValues")) return false;
-      return !node.op().reference_kernel || fits_device(node);
+      return !op_of(node).reference_kernel || fits_device(node);
     }));
     if (!optimizes_)
       return rewrite(std::move(graph), patterns, {std::string(kCommonSubexpressions)});
@@ -86,13 +87,13 @@ class CudaBackend final : public DeviceBackend {
 
   std::optional<DeviceSupport> support(const NodeRef& node) const override {
     if (!fits_device(node)) return std::nullopt;
-    if (node.op().cuda_kernel) {
+    if (op_of(node).cuda_kernel) {
       // What a custom kernel does on the host would be missing from a replay. A Trainer puts a key
       // in front of a random op's inputs.
-      const bool is_keyed = node.op().name().starts_with("Keyed") && node.op().domain == "plait";
+      const bool is_keyed = node.op_name().starts_with("Keyed") && op_of(node).domain == "plait";
       return DeviceSupport{.host_inputs = is_keyed ? 1U : 0U, .recordable = false};
     }
-    const auto entry = rules_.by_op.find(node.op().name());
+    const auto entry = rules_.by_op.find(node.op_name());
     if (entry == rules_.by_op.end()) return std::nullopt;
     const Rule& rule = entry->second;
     if (rule.accepts && !rule.accepts(node)) return std::nullopt;
@@ -100,13 +101,13 @@ class CudaBackend final : public DeviceBackend {
   }
 
   Kernel kernel(const NodeRef& node, std::vector<bool>& absorbed) const override {
-    const OpDef& op = node.op();
+    const Op& op = op_of(node);
     if (!op.cuda_kernel) return rules_.by_op.at(op.name()).make(node, absorbed);
     if (!op.has(Trait::Widened)) return op.cuda_kernel;
     return [&op](KernelContext& c) { run_widened(op, c); };
   }
 
-  bool has_kernel(const OpDef& op) const override {
+  bool has_kernel(const Op& op) const override {
     return op.cuda_kernel || rules_.by_op.contains(op.name());
   }
   void require_device() const override { cuda::require_device(); }

@@ -12,7 +12,7 @@
 namespace plait::cuda {
 namespace {
 
-using kernels::Op;
+using kernels::Opcode;
 using Register = MapProgram::Register;
 
 // Appends the instructions of one node.
@@ -33,32 +33,33 @@ struct Translation {
 
 using Translator = std::function<void(const Translation&)>;
 
-Translator plain(Op op) {
+Translator plain(Opcode op) {
   return [op](const Translation& t) {
     const Register first = t[0];
     t.p.apply(op, first, t.node.input(1) ? t[1] : first);
   };
 }
 
-Translator swapped(Op op) {
+Translator swapped(Opcode op) {
   return [op](const Translation& t) {
     const Register first = t[0];
     t.p.apply(op, t[1], first);
   };
 }
 
-Translator folded(Op op) {
+Translator folded(Opcode op) {
   return [op](const Translation& t) {
     Register so_far = t[0];
-    if (t.node.input_count() == 1) t.p.apply(Op::Copy, so_far);
+    if (t.node.input_count() == 1) t.p.apply(Opcode::Copy, so_far);
     for (int i = 1; i < t.node.input_count(); ++i) so_far = t.p.apply(op, so_far, t[i]);
   };
 }
 
 void translate_clip(const Translation& t) {
   const Register x = t[0];
-  const Register raised = t.node.input(1) ? t.p.apply(Op::Max, x, t[1]) : t.p.apply(Op::Copy, x);
-  if (t.node.input(2)) t.p.apply(Op::Min, raised, t[2]);
+  const Register raised =
+      t.node.input(1) ? t.p.apply(Opcode::Max, x, t[1]) : t.p.apply(Opcode::Copy, x);
+  if (t.node.input(2)) t.p.apply(Opcode::Min, raised, t[2]);
 }
 
 void translate_pow(const Translation& t) {
@@ -66,19 +67,19 @@ void translate_pow(const Translation& t) {
   const DType exponent_type = t.p.dtype(exponent);
   if (!is_float(t.dtype())) {
     const bool is_real = is_float(exponent_type);
-    t.p.apply(is_real ? Op::PowReal : Op::Pow, base,
+    t.p.apply(is_real ? Opcode::PowReal : Opcode::Pow, base,
               t.p.cast(exponent, is_real ? DType::Float64 : DType::Int64));
   } else if (exponent_type == t.dtype()) {
-    t.p.apply(Op::Pow, base, exponent);
+    t.p.apply(Opcode::Pow, base, exponent);
   } else {
     const Register wide_base = t.p.cast(base, DType::Float64);
-    t.p.cast(t.p.apply(Op::Pow, wide_base, t.p.cast(exponent, DType::Float64)), t.dtype());
+    t.p.cast(t.p.apply(Opcode::Pow, wide_base, t.p.cast(exponent, DType::Float64)), t.dtype());
   }
 }
 
 void translate_erf(const Translation& t) {
-  if (is_float(t.dtype())) return plain(Op::Erf)(t);
-  t.p.cast(t.p.apply(Op::Erf, t.p.cast(t[0], DType::Float64)), t.dtype());
+  if (is_float(t.dtype())) return plain(Opcode::Erf)(t);
+  t.p.cast(t.p.apply(Opcode::Erf, t.p.cast(t[0], DType::Float64)), t.dtype());
 }
 
 void translate_is_inf(const Translation& t) {
@@ -86,10 +87,10 @@ void translate_is_inf(const Translation& t) {
   const Register x = t.p.cast(t[0], wide);
   // Nothing equals NaN.
   const auto detected = [&](const char* flag, double infinity) {
-    return t.p.apply(Op::Equal, x, t.p.constant(t.attrs().flag(flag) ? infinity : NAN, wide));
+    return t.p.apply(Opcode::Equal, x, t.p.constant(t.attrs().flag(flag) ? infinity : NAN, wide));
   };
   const Register negative = detected("detect_negative", -INFINITY);
-  t.p.apply(Op::Or, negative, detected("detect_positive", INFINITY));
+  t.p.apply(Opcode::Or, negative, detected("detect_positive", INFINITY));
 }
 
 void translate_cast(const Translation& t) {
@@ -114,68 +115,74 @@ void translate_where(const Translation& t) {
 // Flips every bit that the type has.
 void translate_not(const Translation& t) {
   const Register x = t[0];
-  t.p.apply(Op::Xor, x, t.p.constant(Tensor::scalar(int64_t{-1}).astype(t.dtype())));
+  t.p.apply(Opcode::Xor, x, t.p.constant(Tensor::scalar(int64_t{-1}).astype(t.dtype())));
 }
 
 void translate_mod(const Translation& t) {
-  plain(t.attrs().flag("fmod") ? Op::FMod : Op::Mod)(t);
+  plain(t.attrs().flag("fmod") ? Opcode::FMod : Opcode::Mod)(t);
 }
 
 void translate_shift(const Translation& t) {
-  plain(t.attrs().text("direction") == "LEFT" ? Op::ShiftLeft : Op::ShiftRight)(t);
+  plain(t.attrs().text("direction") == "LEFT" ? Opcode::ShiftLeft : Opcode::ShiftRight)(t);
 }
 
 std::map<std::string, Translator> make_translators() {
-  std::map<std::string, Translator> all{
-      {"Greater", swapped(Op::Less)}, {"GreaterOrEqual", swapped(Op::LessOrEqual)},
-      {"Max", folded(Op::Max)},       {"Min", folded(Op::Min)},
-      {"Clip", translate_clip},       {"Pow", translate_pow},
-      {"Erf", translate_erf},         {"IsInf", translate_is_inf},
-      {"Cast", translate_cast},       {"BitCast", translate_bit_cast},
-      {"Where", translate_where},     {"Not", translate_not},
-      {"BitwiseNot", translate_not},  {"Mod", translate_mod},
-      {"BitShift", translate_shift}};
-  constexpr std::pair<const char*, Op> kPlain[] = {{"Add", Op::Add},
-                                                   {"Sub", Op::Sub},
-                                                   {"Mul", Op::Mul},
-                                                   {"Div", Op::Div},
-                                                   {"Neg", Op::Neg},
-                                                   {"Abs", Op::Abs},
-                                                   {"Sign", Op::Sign},
-                                                   {"Relu", Op::Relu},
-                                                   {"Equal", Op::Equal},
-                                                   {"IsNaN", Op::IsNaN},
-                                                   {"Less", Op::Less},
-                                                   {"LessOrEqual", Op::LessOrEqual},
-                                                   {"And", Op::And},
-                                                   {"BitwiseAnd", Op::And},
-                                                   {"Or", Op::Or},
-                                                   {"BitwiseOr", Op::Or},
-                                                   {"Xor", Op::Xor},
-                                                   {"BitwiseXor", Op::Xor},
-                                                   {"Sqrt", Op::Sqrt},
-                                                   {"Reciprocal", Op::Reciprocal},
-                                                   {"Exp", Op::Exp},
-                                                   {"Expm1", Op::Expm1},
-                                                   {"Log", Op::Log},
-                                                   {"Log1p", Op::Log1p},
-                                                   {"Ceil", Op::Ceil},
-                                                   {"Floor", Op::Floor},
-                                                   {"Round", Op::Round},
-                                                   {"Sigmoid", Op::Sigmoid},
-                                                   {"Sin", Op::Sin},
-                                                   {"Asin", Op::Asin},
-                                                   {"Cos", Op::Cos},
-                                                   {"Acos", Op::Acos},
-                                                   {"Tan", Op::Tan},
-                                                   {"Atan", Op::Atan},
-                                                   {"Sinh", Op::Sinh},
-                                                   {"Asinh", Op::Asinh},
-                                                   {"Cosh", Op::Cosh},
-                                                   {"Acosh", Op::Acosh},
-                                                   {"Tanh", Op::Tanh},
-                                                   {"Atanh", Op::Atanh},
-                                                   {"ai.graphcore.Atan2", Op::Atan2}};
+  std::map<std::string, Translator> all{{"Greater", swapped(Opcode::Less)},
+                                        {"GreaterOrEqual", swapped(Opcode::LessOrEqual)},
+                                        {"Max", folded(Opcode::Max)},
+                                        {"Min", folded(Opcode::Min)},
+                                        {"Clip", translate_clip},
+                                        {"Pow", translate_pow},
+                                        {"Erf", translate_erf},
+                                        {"IsInf", translate_is_inf},
+                                        {"Cast", translate_cast},
+                                        {"BitCast", translate_bit_cast},
+                                        {"Where", translate_where},
+                                        {"Not", translate_not},
+                                        {"BitwiseNot", translate_not},
+                                        {"Mod", translate_mod},
+                                        {"BitShift", translate_shift}};
+  constexpr std::pair<const char*, Opcode> kPlain[] = {{"Add", Opcode::Add},
+                                                       {"Sub", Opcode::Sub},
+                                                       {"Mul", Opcode::Mul},
+                                                       {"Div", Opcode::Div},
+                                                       {"Neg", Opcode::Neg},
+                                                       {"Abs", Opcode::Abs},
+                                                       {"Sign", Opcode::Sign},
+                                                       {"Relu", Opcode::Relu},
+                                                       {"Equal", Opcode::Equal},
+                                                       {"IsNaN", Opcode::IsNaN},
+                                                       {"Less", Opcode::Less},
+                                                       {"LessOrEqual", Opcode::LessOrEqual},
+                                                       {"And", Opcode::And},
+                                                       {"BitwiseAnd", Opcode::And},
+                                                       {"Or", Opcode::Or},
+                                                       {"BitwiseOr", Opcode::Or},
+                                                       {"Xor", Opcode::Xor},
+                                                       {"BitwiseXor", Opcode::Xor},
+                                                       {"Sqrt", Opcode::Sqrt},
+                                                       {"Reciprocal", Opcode::Reciprocal},
+                                                       {"Exp", Opcode::Exp},
+                                                       {"Expm1", Opcode::Expm1},
+                                                       {"Log", Opcode::Log},
+                                                       {"Log1p", Opcode::Log1p},
+                                                       {"Ceil", Opcode::Ceil},
+                                                       {"Floor", Opcode::Floor},
+                                                       {"Round", Opcode::Round},
+                                                       {"Sigmoid", Opcode::Sigmoid},
+                                                       {"Sin", Opcode::Sin},
+                                                       {"Asin", Opcode::Asin},
+                                                       {"Cos", Opcode::Cos},
+                                                       {"Acos", Opcode::Acos},
+                                                       {"Tan", Opcode::Tan},
+                                                       {"Atan", Opcode::Atan},
+                                                       {"Sinh", Opcode::Sinh},
+                                                       {"Asinh", Opcode::Asinh},
+                                                       {"Cosh", Opcode::Cosh},
+                                                       {"Acosh", Opcode::Acosh},
+                                                       {"Tanh", Opcode::Tanh},
+                                                       {"Atanh", Opcode::Atanh},
+                                                       {"ai.graphcore.Atan2", Opcode::Atan2}};
   for (const auto& [name, op] : kPlain) all.emplace(name, plain(op));
   return all;
 }
@@ -193,23 +200,23 @@ void fused_shape(ShapeContext& c) {
 }
 
 // `ops` are those that went into it, for people to read.
-const OpDef& fused_op() {
-  static const OpDef op =
-      OpDef("cuda.Elementwise(inputs[any]...; ops: strings, dtype: dtype, code: ints) -> y[any]")
+const Op& fused_op() {
+  static const Op op =
+      Op("cuda.Elementwise(inputs[any]...; ops: strings, dtype: dtype, code: ints) -> y[any]")
           .shape(fused_shape)
           .with(Trait::Elementwise);
   return op;
 }
 
 bool is_fused(const NodeRef& node) {
-  return &node.op() == &fused_op();
+  return &op_of(node) == &fused_op();
 }
 
 // The program's inputs are numbered as the node's.
 MapProgram program_of(const NodeRef& node) {
   if (is_fused(node)) return MapProgram(node.attrs().ints("code"));
   MapProgram program;
-  translators().at(node.op().name())({program, node});
+  translators().at(node.op_name())({program, node});
   return program;
 }
 
@@ -229,7 +236,7 @@ Replacement split_inputs(Rewriter& b, const NodeRef& node) {
   if (node.input_count() <= kernels::kWalkOperands) return std::nullopt;
   Value so_far = node.input(0);
   for (int i = 1; i < node.input_count(); ++i)
-    so_far = b.op(node.op().name(), {so_far, node.input(i)});
+    so_far = b.op(node.op_name(), {so_far, node.input(i)});
   return so_far;
 }
 
@@ -237,7 +244,7 @@ Replacement split_inputs(Rewriter& b, const NodeRef& node) {
 
 bool is_fusable(const NodeRef& node) {
   if (is_fused(node)) return true;
-  if (!translators().contains(node.op().name()) || !fits_device(node)) return false;
+  if (!translators().contains(node.op_name()) || !fits_device(node)) return false;
   // A small result may be a size, which the host has to be able to work out.
   const Fact& result = fact_of(node.output());
   if (result.has_static_shape() && provably_le(product(*result.shape), kMaxTrackedElements))
@@ -268,8 +275,7 @@ Replacement fused(Builder& b, const NodeRef& outer, const NodeRef& inner, const 
       const auto place = std::ranges::find(inputs, value) - inputs.begin();
       return program.input(static_cast<int>(place), value.dtype());
     });
-    const Strings names =
-        is_fused(*node) ? node->attrs().strings("ops") : Strings{node->op().name()};
+    const Strings names = is_fused(*node) ? node->attrs().strings("ops") : Strings{node->op_name()};
     ops.insert(ops.end(), names.begin(), names.end());
   }
   if (inputs.empty() || inputs.size() > kernels::kWalkOperands ||

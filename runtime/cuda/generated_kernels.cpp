@@ -16,10 +16,10 @@ constexpr const char* kPrelude =
 
 std::string expression(const kernels::Instruction& step, int position) {
   const auto [a, b, c] = step.operands;
-  if (step.op == kernels::Op::Constant) return message("a.constants[{}]", position);
-  if (step.op == kernels::Op::Input)
+  if (step.op == kernels::Opcode::Constant) return message("a.constants[{}]", position);
+  if (step.op == kernels::Opcode::Input)
     return message("read(a.inputs[{}], {}, locate(a.walk, {}, i))", a, width_of(step.to), a);
-  return message("apply({Op({}), Type({}), Type({}), {}, { }}, r{}, r{}, r{})", int(step.op),
+  return message("apply({Opcode({}), Type({}), Type({}), {}, { }}, r{}, r{}, r{})", int(step.op),
                  int(step.from), int(step.to), step.rules, a, b, c);
 }
 

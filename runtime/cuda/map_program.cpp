@@ -12,7 +12,7 @@ namespace plait::cuda {
 namespace {
 
 using kernels::Instruction;
-using kernels::Op;
+using kernels::Opcode;
 using kernels::Type;
 
 // On fewer elements than these, a launch takes about as long however its kernel was made.
@@ -25,7 +25,7 @@ int64_t smallest_compiled_chain() {
 }
 
 bool computes(const Instruction& instruction) {
-  return instruction.op != Op::Input && instruction.op != Op::Constant;
+  return instruction.op != Opcode::Input && instruction.op != Opcode::Constant;
 }
 
 }  // namespace
@@ -54,46 +54,46 @@ MapProgram::Register MapProgram::add(Instruction instruction, kernels::Bits cons
   return length() - 1;
 }
 
-MapProgram::Register MapProgram::add(Op op, DType dtype, Register a, Register b, Register c) {
+MapProgram::Register MapProgram::add(Opcode op, DType dtype, Register a, Register b, Register c) {
   const auto byte = [](Register operand) { return static_cast<unsigned char>(operand); };
   return add({op, code_[a].to, static_cast<Type>(dtype), 0, {byte(a), byte(b), byte(c)}});
 }
 
 MapProgram::Register MapProgram::input(int position, DType dtype) {
   for (Register known = 0; known < length(); ++known) {
-    if (code_[known].op == Op::Input && code_[known].operands[0] == position) return known;
+    if (code_[known].op == Opcode::Input && code_[known].operands[0] == position) return known;
   }
   const auto type = static_cast<Type>(dtype);
-  return add({Op::Input, type, type, 0, {static_cast<unsigned char>(position)}});
+  return add({Opcode::Input, type, type, 0, {static_cast<unsigned char>(position)}});
 }
 
 MapProgram::Register MapProgram::constant(const Tensor& scalar) {
   const auto type = static_cast<Type>(scalar.dtype());
-  return add({Op::Constant, type, type}, bits_of(scalar));
+  return add({Opcode::Constant, type, type}, bits_of(scalar));
 }
 
 MapProgram::Register MapProgram::constant(double number, DType dtype) {
   return constant(Tensor::scalar(number).astype(dtype));
 }
 
-MapProgram::Register MapProgram::apply(Op op, Register a, Register b) {
+MapProgram::Register MapProgram::apply(Opcode op, Register a, Register b) {
   const bool is_test =
-      op == Op::Equal || op == Op::Less || op == Op::LessOrEqual || op == Op::IsNaN;
+      op == Opcode::Equal || op == Opcode::Less || op == Opcode::LessOrEqual || op == Opcode::IsNaN;
   return add(op, is_test ? DType::Bool : dtype(a), a, b, a);
 }
 
 MapProgram::Register MapProgram::where(Register condition, Register a, Register b) {
-  return add(Op::Where, dtype(a), condition, a, b);
+  return add(Opcode::Where, dtype(a), condition, a, b);
 }
 
 MapProgram::Register MapProgram::cast(Register a, DType to, unsigned char rules) {
-  const Register result = add(dtype(a) == to ? Op::Copy : Op::Cast, to, a, a, a);
+  const Register result = add(dtype(a) == to ? Opcode::Copy : Opcode::Cast, to, a, a, a);
   code_[result].rules = rules;
   return result;
 }
 
 MapProgram::Register MapProgram::reinterpret(Register a, DType to) {
-  return add(Op::Copy, to, a, a, a);
+  return add(Opcode::Copy, to, a, a, a);
 }
 
 MapProgram::Register MapProgram::append(const MapProgram& other,
@@ -104,8 +104,8 @@ MapProgram::Register MapProgram::append(const MapProgram& other,
     if (computes(instruction)) {
       for (unsigned char& operand : instruction.operands) operand = moved[operand];
     }
-    moved.push_back(instruction.op == Op::Input ? input(instruction.operands[0])
-                                                : add(instruction, other.constants_[i]));
+    moved.push_back(instruction.op == Opcode::Input ? input(instruction.operands[0])
+                                                    : add(instruction, other.constants_[i]));
   }
   return moved.back();
 }

@@ -22,8 +22,8 @@ class MapProgram {
   Register input(int position, DType dtype);
   Register constant(const Tensor& scalar);
   Register constant(double number, DType dtype);
-  Register apply(kernels::Op op, Register a) { return apply(op, a, a); }
-  Register apply(kernels::Op op, Register a, Register b);
+  Register apply(kernels::Opcode op, Register a) { return apply(op, a, a); }
+  Register apply(kernels::Opcode op, Register a, Register b);
   Register where(Register condition, Register a, Register b);
   Register cast(Register a, DType dtype, unsigned char rules = 0);
   /// The same bits as another type of that width.
@@ -39,7 +39,7 @@ class MapProgram {
 
  private:
   Register add(kernels::Instruction instruction, kernels::Bits constant = 0);
-  Register add(kernels::Op op, DType dtype, Register a, Register b, Register c);
+  Register add(kernels::Opcode op, DType dtype, Register a, Register b, Register c);
   bool repays_compiling(int64_t elements) const;
 
   std::vector<kernels::Instruction> code_;

@@ -4,6 +4,8 @@
 #include <algorithm>
 
 #include "builder/scope.h"
+#include "ir/axes.h"
+#include "ir/shape_context.h"
 #include "ops/tensor/indices.h"
 #include "ops/tensor/strided_copy.h"
 #include "plait/op/shape_context.h"
@@ -140,16 +142,15 @@ void product_shape(ShapeContext& c) {
     if (is_transposed(c.attrs(), i)) std::swap(shape.end()[-1], shape.end()[-2]);
   }
   const Fact* pointers[] = {&operands[0], &operands[1]};
-  ShapeContext plain(c.attrs(), pointers, 0, {&c.output(), 1});
+  ShapeCall plain(c.attrs(), pointers, 0, {&c.output(), 1});
   registry().get("MatMul").shape_rule(plain);
 }
 
 // The result has the operands' type, or is float32 for 16-bit ones.
-const OpDef& product_op() {
-  static const OpDef op = OpDef(
-                              "cuda.MatMul<float>(a, b; transpose_a: bool, transpose_b: bool, "
-                              "dtype: dtype) -> y[float]")
-                              .shape(product_shape);
+const Op& product_op() {
+  static const Op op = Op("cuda.MatMul<float>(a, b; transpose_a: bool, transpose_b: bool, "
+                          "dtype: dtype) -> y[float]")
+                           .shape(product_shape);
   return op;
 }
 

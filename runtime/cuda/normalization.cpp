@@ -10,7 +10,7 @@
 namespace plait::cuda {
 namespace {
 
-using kernels::Op;
+using kernels::Opcode;
 using Register = MapProgram::Register;
 
 // The backward ops take (dy, y).
@@ -114,10 +114,10 @@ void normalize_elementwise(KernelContext& c, const Channels& channels) {
     in.push_back(p.cast(p.input(i, c.input(i).dtype()), channels.wide));
   }
   const Register epsilon = p.constant(channels.epsilon, channels.wide);
-  const Register deviation = p.apply(Op::Sqrt, p.apply(Op::Add, in[Variance], epsilon));
-  const Register factor = p.apply(Op::Div, in[Scale], deviation);
-  const Register scaled = p.apply(Op::Mul, p.apply(Op::Sub, in[X], in[Mean]), factor);
-  p.cast(p.apply(Op::Add, scaled, in[Bias]), c.output().dtype());
+  const Register deviation = p.apply(Opcode::Sqrt, p.apply(Opcode::Add, in[Variance], epsilon));
+  const Register factor = p.apply(Opcode::Div, in[Scale], deviation);
+  const Register scaled = p.apply(Opcode::Mul, p.apply(Opcode::Sub, in[X], in[Mean]), factor);
+  p.cast(p.apply(Opcode::Add, scaled, in[Bias]), c.output().dtype());
   Tensor y = c.output().reshaped(channels.shape);
   p.run(inputs, y);
 }
@@ -144,11 +144,11 @@ void update_running(KernelContext& c, Input running, const Tensor& of_batch, dou
   MapProgram p;
   const auto term = [&](int input, DType dtype, double factor) {
     const Register x = p.cast(p.input(input, dtype), of_batch.dtype());
-    return p.apply(Op::Mul, x, p.constant(factor, of_batch.dtype()));
+    return p.apply(Opcode::Mul, x, p.constant(factor, of_batch.dtype()));
   };
   const Register kept = term(0, updated.dtype(), momentum);
   const Register added = term(1, of_batch.dtype(), (1 - momentum) * correction);
-  p.cast(p.apply(Op::Add, kept, added), updated.dtype());
+  p.cast(p.apply(Opcode::Add, kept, added), updated.dtype());
   p.run({c.input(running), of_batch}, updated);
 }
 

@@ -69,7 +69,7 @@ void top_k_kernel(KernelContext& c) {
   if (lines.count() > 1) {
     MapProgram line_of;
     const MapProgram::Register item = line_of.input(0, DType::Int64);
-    line_of.apply(kernels::Op::Div, item, line_of.constant(Tensor::scalar(lines.size)));
+    line_of.apply(kernels::Opcode::Div, item, line_of.constant(Tensor::scalar(lines.size)));
     Tensor keys = temporary(DType::Int64, items.shape());
     line_of.run({items}, keys);
     items = sort_by_key(keys, items, std::bit_width(static_cast<Bits>(lines.count()))).values;

@@ -28,7 +28,7 @@ Kernel draw_kernel(Draw::Kind kind, bool is_keyed) {
     if (is_keyed) {
       draw.key = c.input(0).data<int64_t>();
     } else {
-      draw.run = c.host().next_draw();
+      draw.run = host_of(c).next_draw();
     }
     const int given = is_keyed ? 1 : 0;
     if (kind == Draw::Bernoulli) {

@@ -105,7 +105,7 @@ Sorted sort_by_key(const Tensor& keys, const Tensor& values, int key_bits = 64);
 template <class Make>
 auto& kept_state(KernelContext& c, const Make& make) {
   using State = decltype(make());
-  std::shared_ptr<void>& held = c.host().shape_state();
+  std::shared_ptr<void>& held = host_of(c).shape_state();
   if (!held) held = std::make_shared<State>(make());
   return *static_cast<State*>(held.get());
 }

@@ -14,7 +14,7 @@
 namespace plait::cuda {
 namespace {
 
-using kernels::Op;
+using kernels::Opcode;
 
 template <class T>
 Tensor upload_list(const std::vector<T>& values) {
@@ -100,9 +100,9 @@ void interpolate_integers(const std::vector<Pass>& passes, const Tensor& x, Tens
   apply_passes(passes, x, exact, DType::Float64);
   const auto [least, greatest] = integer_limits(y.dtype());
   MapProgram p;
-  const auto rounded = p.apply(Op::Round, p.input(0, DType::Float64));
-  const auto raised = p.apply(Op::Max, rounded, p.constant(least, DType::Float64));
-  p.cast(p.apply(Op::Min, raised, p.constant(greatest, DType::Float64)), y.dtype());
+  const auto rounded = p.apply(Opcode::Round, p.input(0, DType::Float64));
+  const auto raised = p.apply(Opcode::Max, rounded, p.constant(least, DType::Float64));
+  p.cast(p.apply(Opcode::Min, raised, p.constant(greatest, DType::Float64)), y.dtype());
   p.run({exact}, y);
 }
 

@@ -11,8 +11,8 @@ namespace plait::distributed {
 namespace {
 
 // Random, because no two runs give the same: a collective is never folded, merged or replayed.
-OpDef collective(std::string_view signature, ShapeRule shape, Kernel kernel) {
-  OpDef op(signature);
+Op collective(std::string_view signature, ShapeRule shape, Kernel kernel) {
+  Op op(signature);
   op.shape(std::move(shape)).kernel(std::move(kernel)).with(Trait::Random);
   op.no_gradient("it is a collective");
   return op;
@@ -63,7 +63,7 @@ void Exchange::define_ops() {
                            outputs_like_inputs, bound(&Exchange::gather));
   ops_.gather.output_count(tensor_count).with(Trait::UpdatesFirstInput);
   // These only copy tensors and hand them to the link, so they serve on its device too.
-  for (OpDef* op : {&ops_.send, &ops_.receive, &ops_.gather}) op->cuda(op->reference_kernel);
+  for (Op* op : {&ops_.send, &ops_.receive, &ops_.gather}) op->cuda(op->reference_kernel);
 }
 
 int Exchange::add_bucket(std::vector<Shape> shapes, DType dtype, DType sent) {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "plait/op/definition.h"
+#include "ir/op_definition.h"
 #include "runtime/distributed/bucket.h"
 #include "runtime/distributed/job.h"
 
@@ -16,19 +16,19 @@ class Exchange {
  public:
   struct Ops {
     /// (samples) -> share, token. The ranks meet, and each learns its share of their samples.
-    OpDef share;
+    Op share;
     /// (token, tensors...; bucket) -> token. Starts their sum over the ranks, and does not wait.
-    OpDef send;
+    Op send;
     /// (token, loss) -> loss, token. Waits for the sums, and the ranks meet again: nothing may fail
     /// after it. The loss is the mean of theirs, by their shares.
-    OpDef verdict;
+    Op verdict;
     /// (token; bucket) -> the sums, or this rank's shards of them. They are views of the bucket,
     /// which `gather` overwrites.
-    OpDef receive;
+    Op receive;
     /// (token, tensors...) -> token, their sums over the ranks. For small tensors.
-    OpDef sum;
+    Op sum;
     /// (weights..., shards..., token; bucket) -> the weights, made of all the ranks' shards.
-    OpDef gather;
+    Op gather;
   };
 
   struct Step {

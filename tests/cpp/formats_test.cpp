@@ -58,7 +58,7 @@ TEST_CASE("weights that do not fit go to a side file, which a second save replac
     const Tensor w({1001}, std::vector<float>(1001, fill));
     Builder b;
     b.output("y", b.weight("w", w) + b.constant(w));
-    save_onnx(b.build().graph(), folder / "m.onnx", 4000);
+    save_onnx(graph_of(b.build()), folder / "m.onnx", 4000);
     CHECK(folder.names() == std::set<std::string>{"m.onnx", "m.onnx.data"});
     CHECK(fs::file_size(folder / "m.onnx") < 1000);
     CHECK(Session(folder / "m.onnx").run({})["y"].values<float>().back() == 2 * fill);

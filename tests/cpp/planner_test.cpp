@@ -21,7 +21,7 @@ std::pair<Tensor, std::set<const void*>> observe(const Model& model,
     buffers.insert(step.outputs[0]->raw());
   };
   Tensor result;
-  Program(model.graph(), {.optimize = optimize}, donated).run(inputs, {&result, 1}, &observer);
+  Program(graph_of(model), {.optimize = optimize}, donated).run(inputs, {&result, 1}, &observer);
   return {result, buffers};
 }
 

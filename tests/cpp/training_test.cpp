@@ -14,8 +14,8 @@ using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::WithinAbs;
 
 // sum(tanh(square(x * w))), where the square's gradient is `slope` times its input.
-Model with_square(OpDef& square, double slope) {
-  square = OpDef("Square<float>(x) -> y");
+Model with_square(Op& square, double slope) {
+  square = Op("Square<float>(x) -> y");
   square.decompose([](Builder& b, const OpCall& c) { return b.mul(c.input(0), c.input(0)); });
   square.gradient(
       [slope](Builder&, GradContext& g) { g.set(0, g.output_grad() * g.input(0) * slope); });
@@ -28,7 +28,7 @@ Model with_square(OpDef& square, double slope) {
 
 TEST_CASE("check_gradients catches a wrong rule, and names its node", "[training]") {
   const NamedTensors feeds = {{"x", Tensor({2, 2}, {1.F, 2.F, -1.5F, 0.5F})}};
-  OpDef square;
+  Op square;
   CHECK(check_gradients(with_square(square, 2), feeds, "loss").passed());
   CHECK_THROWS_WITH(check_gradients(with_square(square, 2.001), feeds, "loss"),
                     ContainsSubstring("at fault: node 'sq' (Square)"));

@@ -17,7 +17,7 @@ Graph sound_graph() {
   Builder body = b.subgraph();
   body.output("z", body.input("a", probabilities.type()) + x);
   b.output("y", b.call(body, {probabilities})[0]);
-  return b.build().graph();
+  return graph_of(b.build());
 }
 
 void check_finds(const std::string& cause, void (*damage)(Graph&)) {

@@ -18,7 +18,7 @@ Tensor zeros_for(const Type& type) {
 }
 
 void run(const Model& model) {
-  const Graph& graph = model.graph();
+  const Graph& graph = graph_of(model);
   const int64_t choices = graph.metadata.version;
   std::vector<Tensor> feeds;
   for (const Graph::Input& input : graph.inputs) {
@@ -32,7 +32,7 @@ void run(const Model& model) {
     if (feeds[i].kind() != Kind::None) fed.inputs[i].fallback.reset();
   }
   const Session session(
-      Model(std::make_shared<Graph>(std::move(fed))),
+      model_of(std::move(fed)),
       {.threads = 1, .optimize = !(choices & kReferenceKernels), .memory_limit = kMemoryLimit});
   std::vector<Tensor> results(session.outputs().size());
   session.run_into(feeds, results, {.timeout = 0.2});

@@ -8,15 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 INCLUDE = Path(__file__).resolve().parents[2] / "include"
-# What the headers' own templates need, and users do not.
-UNPROMISED = re.compile(
-    r"(class MessageArgument|std::string (number_text|render_message)|.* throw_message|friend "
-    r"(class|struct)|.*const Graph[>&]|explicit Attribute\(Data|const Data& data|using Data =)"
-)
 INTRODUCTION = """\
 # The C++ API
 
-This page is generated from `include/plait/`. What it does not list is private, and may change.
+This page is generated from `include/plait/`. It leaves out `plait::detail`, which may change.
 A program includes [`<plait/plait.h>`](#plaitplaith), and a plug-in
 [`<plait/plugin.h>`](#plaitpluginh). Both link to the CMake target `plait::plait`.
 Names are in the namespace `plait`. The Builder also has [a method for each op](op-methods.md).
@@ -62,13 +57,14 @@ def skip_class(source: Iterator[str]) -> None:
 
 
 def public_part(header: str) -> str:
+    header = re.sub(r"namespace detail \{.*?\}  // namespace detail\n", "", header, flags=re.DOTALL)
     source = statements(iter(header.partition("#pragma once\n")[2].splitlines()))
     kept: list[str] = []
     comment: list[str] = []
     for statement in source:
         text = statement.strip()
         is_forward = re.fullmatch(r"(class|struct) \w+;", text)
-        if text in ("private:", "protected:") or text.startswith("// The rest is for plait's own"):
+        if text in ("private:", "protected:"):
             skip_class(source)
             kept.append("};")
         elif text.startswith("//"):
@@ -76,9 +72,6 @@ def public_part(header: str) -> str:
             continue
         elif text.startswith("#define") and comment and comment[0].startswith("///"):
             kept += [*comment, statement.partition("\\")[0].rstrip()]
-        elif UNPROMISED.match(text) or "plait's own use" in "".join(comment):
-            if OPENS_CLASS.search(statement):
-                skip_class(source)
         elif not (is_forward or text.startswith(("#", "namespace", "}  // namespace"))):
             kept += [*comment, without_body(statement)]
         comment = []
@@ -94,7 +87,6 @@ def summary(header: str) -> str:
 def page() -> str:
     paths = [*sorted(INCLUDE.glob("plait/*.h")), *sorted(INCLUDE.glob("plait/op/*.h"))]
     headers = {str(path.relative_to(INCLUDE)): path.read_text() for path in paths}
-    del headers["plait/op/signature.h"]  # what OpDef keeps of the text that define() takes
     links = {name: f"[{name}](#{re.sub('[/.]', '', name)})" for name in headers}
     rows, sections = [], []
     for name, header in headers.items():

@@ -18,13 +18,15 @@ class NotYetKnown : public Error {
   using Error::Error;
 };
 
+namespace detail {
 std::string number_text(double number);
+}  // namespace detail
 
 /// Numbers, strings, anything with a to_string(), and vectors of those.
 template <class T>
 std::string to_text(const T& value) {
   if constexpr (std::is_floating_point_v<T>) {
-    return number_text(value);
+    return detail::number_text(value);
   } else if constexpr (std::is_integral_v<T>) {
     return std::to_string(value);
   } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
@@ -37,6 +39,8 @@ std::string to_text(const T& value) {
     return to_string(value);
   }
 }
+
+namespace detail {
 
 /// A reference to a value that is turned into text only if a message is made. It keeps the cost of
 /// a check that passes, in time and in code, to almost nothing.
@@ -56,16 +60,18 @@ std::string render_message(std::string_view pattern, std::initializer_list<Messa
 [[noreturn]] void throw_message(std::string_view pattern,
                                 std::initializer_list<MessageArgument> args);
 
+}  // namespace detail
+
 /// The pattern with each {} replaced by the next argument.
 template <class... Args>
 std::string message(std::string_view pattern, const Args&... args) {
-  return render_message(pattern, {MessageArgument(args)...});
+  return detail::render_message(pattern, {detail::MessageArgument(args)...});
 }
 
 /// Throws an Error. Say what was needed and what came; the caller adds the node and the op.
 template <class... Args>
 [[noreturn]] void fail(std::string_view pattern, const Args&... args) {
-  throw_message(pattern, {MessageArgument(args)...});
+  detail::throw_message(pattern, {detail::MessageArgument(args)...});
 }
 
 template <class... Args>

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "plait/attributes.h"
 #include "plait/op/fact.h"
-#include "plait/op/signature.h"
 
 namespace plait {
 
@@ -22,8 +22,6 @@ using ShapeRule = std::function<void(ShapeContext&)>;
 using Kernel = std::function<void(KernelContext&)>;
 using Decomposition = std::function<Results(Builder&, const OpCall&)>;
 using GradientRule = std::function<void(Builder&, GradContext&)>;
-/// The facts of the inputs of the named body, captures aside, that hold every time it runs.
-using BodyRule = std::function<std::vector<Fact>(const ShapeContext&, std::string_view body)>;
 /// How many outputs a node has, for an op whose outputs are variadic.
 using OutputCountRule = std::function<int(const ShapeContext&)>;
 
@@ -51,48 +49,23 @@ enum class Trait : unsigned {
 
 /// A primitive has a shape rule, a kernel and a gradient. A composite has a decomposition, from
 /// which the three follow, though it may still give any of them itself.
-struct OpDef {
-  OpDef& shape(ShapeRule rule);
-  OpDef& kernel(Kernel rule);
+class OpDef {
+ public:
+  virtual OpDef& shape(ShapeRule rule) = 0;
+  virtual OpDef& kernel(Kernel rule) = 0;
   /// What a CUDA back end runs in place of the kernel. Its tensors are in the device's memory.
-  OpDef& cuda(Kernel rule);
-  OpDef& decompose(Decomposition rule);
-  OpDef& gradient(GradientRule rule);
+  virtual OpDef& cuda(Kernel rule) = 0;
+  virtual OpDef& decompose(Decomposition rule) = 0;
+  virtual OpDef& gradient(GradientRule rule) = 0;
   /// Says that the gradient is zero, and why.
-  OpDef& no_gradient(std::string reason);
-  OpDef& output_count(OutputCountRule rule);
-  OpDef& with(Trait trait);
+  virtual OpDef& no_gradient(std::string reason) = 0;
+  virtual OpDef& output_count(OutputCountRule rule) = 0;
+  virtual OpDef& with(Trait trait) = 0;
   /// Only the type and shape of this input are read, so its memory may be reused earlier.
-  OpDef& shape_only(size_t input);
+  virtual OpDef& shape_only(size_t input) = 0;
 
-  // The rest is for plait's own use.
-
-  /// "ai.onnx", "plait" or another. Outside those two, the name starts with the domain.
-  std::string domain;
-  Signature signature;
-  ShapeRule shape_rule;
-  Kernel reference_kernel;
-  Kernel cuda_kernel;
-  Decomposition decomposition;
-  GradientRule gradient_rule;
-  std::string no_gradient_reason;
-  BodyRule body_rule;
-  OutputCountRule output_count_rule;
-  unsigned traits = 0;
-  /// A bit for each input of which only the type and shape are read. Bit 63 covers all later ones.
-  uint64_t shape_only_inputs = 0;
-
-  OpDef() = default;
-  /// An op of plait's own, or of the domain that its name starts with, as in "ai.onnx.ml.Scaler".
-  explicit OpDef(std::string_view signature_text);
-
-  const std::string& name() const { return signature.name; }
-  bool has(Trait trait) const { return traits & static_cast<unsigned>(trait); }
-  bool reads_only_shape_of(size_t input) const {
-    return shape_only_inputs >> (input < 63 ? input : 63) & 1;
-  }
-  bool has_bodies() const { return static_cast<bool>(body_rule); }
-  OpDef& bodies(BodyRule rule);
+ protected:
+  ~OpDef() = default;
 };
 
 /// Where ops and patterns are defined, built-in and custom alike.

@@ -39,17 +39,12 @@ class KernelContext {
   /// In a CUDA kernel, the cudaStream_t to launch on. Null on the CPU.
   void* stream() const;
 
-  // The rest is for plait's own use.
-
-  /// An absent input is null. `host` is null when a node is evaluated outside a run.
+ private:
+  friend struct KernelCall;
   KernelContext(const Attributes& attrs, std::span<const Tensor* const> inputs, int captures,
                 std::span<Tensor* const> outputs, KernelHost* host)
       : attrs_(attrs), inputs_(inputs), captures_(captures), outputs_(outputs), host_(host) {}
-  std::span<const Tensor* const> captures() const { return inputs_.last(captures_); }
-  KernelHost& host() const;
-  KernelHost* host_if_any() const { return host_; }
 
- private:
   const Attributes& attrs_;
   std::span<const Tensor* const> inputs_;
   int captures_;

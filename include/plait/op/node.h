@@ -12,9 +12,6 @@
 
 namespace plait {
 
-struct Node;
-struct OpDef;
-
 /// An op applied to values.
 struct OpCall {
   const Attributes& attrs;
@@ -46,8 +43,9 @@ Value reshape_to(Builder& b, const Value& x, const Dims& shape);
 /// A node of a graph under construction.
 class NodeRef {
  public:
-  const OpDef& op() const;
-  bool is(std::string_view op_name) const;
+  /// Such as "Relu" or "com.example.Swish".
+  const std::string& op_name() const;
+  bool is(std::string_view name) const { return op_name() == name; }
   const Attributes& attrs() const;
   /// Captures included.
   int input_count() const;
@@ -59,13 +57,10 @@ class NodeRef {
   std::vector<Value> outputs() const;
   OpCall call() const;
 
-  // The rest is for plait's own use: Scope and Node are not public.
-
-  NodeRef(std::shared_ptr<Scope> scope, int index) : scope_(std::move(scope)), index_(index) {}
-  const Node& node() const;
-  int index() const { return index_; }
-
  private:
+  friend class Scope;
+  NodeRef(std::shared_ptr<Scope> scope, int index) : scope_(std::move(scope)), index_(index) {}
+
   std::shared_ptr<Scope> scope_;
   int index_;
 };

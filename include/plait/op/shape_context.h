@@ -41,15 +41,12 @@ class ShapeContext {
   void set_shape(int i, Dims shape);
   void set_dtype(int i, DType dtype);
 
-  // The rest is for plait's own use.
-
-  /// An absent input is null.
+ private:
+  friend struct ShapeCall;
   ShapeContext(const Attributes& attrs, std::span<const Fact* const> inputs, int captures,
                std::span<Fact> outputs)
       : attrs_(attrs), inputs_(inputs), captures_(captures), outputs_(outputs) {}
-  std::span<const Fact* const> captures() const { return inputs_.last(captures_); }
 
- private:
   const Attributes& attrs_;
   std::span<const Fact* const> inputs_;
   int captures_;

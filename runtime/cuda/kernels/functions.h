@@ -30,74 +30,74 @@ __device__ __forceinline__ T floored(T rest, T divisor) {
 }
 
 template <class T>
-__device__ __forceinline__ T real_function(Op op, T a, T b) {
+__device__ __forceinline__ T real_function(Opcode op, T a, T b) {
   switch (op) {
-    case Op::Add:
+    case Opcode::Add:
       return a + b;
-    case Op::Sub:
+    case Opcode::Sub:
       return a - b;
-    case Op::Mul:
+    case Opcode::Mul:
       return a * b;
-    case Op::Neg:
+    case Opcode::Neg:
       return -a;
-    case Op::Abs:
+    case Opcode::Abs:
       return fabs(a);
-    case Op::Div:
+    case Opcode::Div:
       return a / b;
-    case Op::Mod:
-    case Op::FMod: {
+    case Opcode::Mod:
+    case Opcode::FMod: {
       const T rest = fmod(a, b);
-      return op == Op::Mod ? floored(rest, b) : rest;
+      return op == Opcode::Mod ? floored(rest, b) : rest;
     }
-    case Op::Pow:
+    case Opcode::Pow:
       return b == 2 ? a * a : T(pow(a, b));
-    case Op::Reciprocal:
+    case Opcode::Reciprocal:
       return 1 / a;
-    case Op::Sqrt:
+    case Opcode::Sqrt:
       return sqrt(a);
-    case Op::Exp:
+    case Opcode::Exp:
       return exp(a);
-    case Op::Log:
+    case Opcode::Log:
       return log(a);
-    case Op::Expm1:
+    case Opcode::Expm1:
       return expm1(a);
-    case Op::Log1p:
+    case Opcode::Log1p:
       return log1p(a);
-    case Op::Erf:
+    case Opcode::Erf:
       return erf(a);
-    case Op::Sigmoid: {
+    case Opcode::Sigmoid: {
       const T small = exp(-fabs(a));
       return (a < 0 ? small : T(1)) / (1 + small);
     }
-    case Op::Ceil:
+    case Opcode::Ceil:
       return ceil(a);
-    case Op::Floor:
+    case Opcode::Floor:
       return floor(a);
-    case Op::Round:
+    case Opcode::Round:
       return rint(a);
-    case Op::Sin:
+    case Opcode::Sin:
       return sin(a);
-    case Op::Cos:
+    case Opcode::Cos:
       return cos(a);
-    case Op::Tan:
+    case Opcode::Tan:
       return tan(a);
-    case Op::Asin:
+    case Opcode::Asin:
       return asin(a);
-    case Op::Acos:
+    case Opcode::Acos:
       return acos(a);
-    case Op::Atan:
+    case Opcode::Atan:
       return atan(a);
-    case Op::Atan2:
+    case Opcode::Atan2:
       return atan2(a, b);
-    case Op::Sinh:
+    case Opcode::Sinh:
       return sinh(a);
-    case Op::Cosh:
+    case Opcode::Cosh:
       return cosh(a);
-    case Op::Tanh:
+    case Opcode::Tanh:
       return tanh(a);
-    case Op::Asinh:
+    case Opcode::Asinh:
       return asinh(a);
-    case Op::Acosh:
+    case Opcode::Acosh:
       return acosh(a);
     default:
       return atanh(a);
@@ -126,33 +126,33 @@ __device__ __forceinline__ T real_power(T base, double exponent) {
 
 /// Arithmetic wraps, so it is done without a sign. A quotient by zero is 0.
 template <class T>
-__device__ __forceinline__ T integer_function(Op op, T a, T b) {
+__device__ __forceinline__ T integer_function(Opcode op, T a, T b) {
   switch (op) {
-    case Op::Add:
+    case Opcode::Add:
       return T(Bits(a) + Bits(b));
-    case Op::Sub:
+    case Opcode::Sub:
       return T(Bits(a) - Bits(b));
-    case Op::Mul:
+    case Opcode::Mul:
       return T(Bits(a) * Bits(b));
-    case Op::Neg:
+    case Opcode::Neg:
       return T(0 - Bits(a));
-    case Op::Abs:
+    case Opcode::Abs:
       return is_negative(a) ? T(0 - Bits(a)) : a;
-    case Op::Div:
+    case Opcode::Div:
       if (kIsSigned<T> && b == T(-1)) return T(0 - Bits(a));
       return b == 0 ? 0 : a / b;
-    case Op::Mod:
-    case Op::FMod: {
+    case Opcode::Mod:
+    case Opcode::FMod: {
       const T rest = b == 0 || (kIsSigned<T> && b == T(-1)) ? 0 : a % b;
-      return op == Op::Mod ? floored(rest, b) : rest;
+      return op == Opcode::Mod ? floored(rest, b) : rest;
     }
-    case Op::And:
+    case Opcode::And:
       return a & b;
-    case Op::Or:
+    case Opcode::Or:
       return a | b;
-    case Op::Xor:
+    case Opcode::Xor:
       return a ^ b;
-    case Op::ShiftLeft:
+    case Opcode::ShiftLeft:
       return Bits(b) < 64 ? T(Bits(a) << b) : 0;
     default:
       return Bits(b) < 64 ? a >> b : a >> 63 >> 1;
@@ -160,12 +160,12 @@ __device__ __forceinline__ T integer_function(Op op, T a, T b) {
 }
 
 template <class T>
-__device__ __forceinline__ T function(Op op, T a, T b) {
-  if (op == Op::Cast) return a;
-  if (op == Op::Max) return larger(a, b);
-  if (op == Op::Min) return smaller(a, b);
-  if (op == Op::Relu) return a <= 0 ? T(0) : a;
-  if (op == Op::Sign) return a > 0 ? T(1) : is_negative(a) ? T(-1) : a;
+__device__ __forceinline__ T function(Opcode op, T a, T b) {
+  if (op == Opcode::Cast) return a;
+  if (op == Opcode::Max) return larger(a, b);
+  if (op == Opcode::Min) return smaller(a, b);
+  if (op == Opcode::Relu) return a <= 0 ? T(0) : a;
+  if (op == Opcode::Sign) return a > 0 ? T(1) : is_negative(a) ? T(-1) : a;
   if constexpr (kIsReal<T>) {
     return real_function(op, a, b);
   } else {
@@ -178,21 +178,21 @@ __device__ __forceinline__ Bits apply_as(const Instruction step, Bits first, Bit
   const T a = decode<T>(first, step.from);
   if constexpr (!kIsReal<T>) {
     // An exponent is an int64 or a float64, whatever the base is.
-    if (step.op == Op::Pow) return encode(whole_power(a, Index(second)), step.to);
-    if (step.op == Op::PowReal) return encode(real_power(a, bit_cast<double>(second)), step.to);
+    if (step.op == Opcode::Pow) return encode(whole_power(a, Index(second)), step.to);
+    if (step.op == Opcode::PowReal) return encode(real_power(a, bit_cast<double>(second)), step.to);
   }
   const T b = decode<T>(second, step.from);
-  if (step.op == Op::Equal) return a == b;
-  if (step.op == Op::Less) return a < b;
-  if (step.op == Op::LessOrEqual) return a <= b;
-  if (step.op == Op::IsNaN) return a != a;
+  if (step.op == Opcode::Equal) return a == b;
+  if (step.op == Opcode::Less) return a < b;
+  if (step.op == Opcode::LessOrEqual) return a <= b;
+  if (step.op == Opcode::IsNaN) return a != a;
   return encode(function(step.op, a, b), step.to, step.rules);
 }
 
 /// Each result is rounded to its own type, as it would be if it were stored.
 __device__ __forceinline__ Bits apply(const Instruction step, Bits a, Bits b, Bits c) {
-  if (step.op == Op::Copy) return a;
-  if (step.op == Op::Where) return a != 0 ? b : c;
+  if (step.op == Opcode::Copy) return a;
+  if (step.op == Opcode::Where) return a != 0 ? b : c;
   const Domain domain = domain_of(step.from);
   if (domain == Domain::Float) return apply_as<float>(step, a, b);
   if (domain == Domain::Double) return apply_as<double>(step, a, b);

@@ -11,9 +11,9 @@ __global__ void interpret(const __grid_constant__ Map a) {
     for (int k = 0; k < a.length; ++k) {
       const Instruction step = a.code[k];
       const int first = step.operands[0];
-      if (step.op == Op::Input) {
+      if (step.op == Opcode::Input) {
         results[k] = read(a.inputs[first], width_of(step.to), locate(a.walk, first, i));
-      } else if (step.op == Op::Constant) {
+      } else if (step.op == Opcode::Constant) {
         results[k] = a.constants[k];
       } else {
         results[k] =

@@ -77,7 +77,7 @@ struct Walk {
   Index strides[kWalkAxes][kWalkOperands];
 };
 
-enum class Op : unsigned char {
+enum class Opcode : unsigned char {
   Input,
   Constant,
   Copy,
@@ -139,12 +139,12 @@ enum class Op : unsigned char {
 constexpr unsigned char kOverflows = 1, kRoundsDown = 2, kRoundsToNearest = 4;
 
 struct Instruction {
-  Op op;
+  Opcode op;
   /// The type of the first operand, and of the result.
   Type from;
   Type to;
   unsigned char rules;
-  /// Earlier instructions; for Op::Input, the input's position.
+  /// Earlier instructions; for Opcode::Input, the input's position.
   unsigned char operands[3];
 };
 
@@ -157,7 +157,7 @@ struct Map {
   void* output;
   int length;
   Instruction code[kMaxInstructions];
-  /// For each instruction that is an Op::Constant.
+  /// For each instruction that is an Opcode::Constant.
   Bits constants[kMaxInstructions];
 };
 

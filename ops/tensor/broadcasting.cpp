@@ -1,4 +1,4 @@
-#include "ops/math/broadcasting.h"
+#include "ops/tensor/broadcasting.h"
 
 #include <algorithm>
 #include <array>

@@ -1,5 +1,4 @@
-// The parsed form of an op's signature. An op's author writes the text, and needs nothing here:
-// these types are for plait's own use.
+// The parsed form of an op's signature.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "plait/attributes.h"
+#include "ir/attributes.h"
 
 namespace plait {
 
