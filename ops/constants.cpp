@@ -1,4 +1,5 @@
 // Constant, and DimValues: sizes computed from the shapes of other values.
+#include <charconv>
 #include <string>
 
 #include "ops/groups.h"
@@ -16,8 +17,12 @@ void constant_kernel(KernelContext& c) {
 }
 
 // In the expressions of DimValues, the symbol "d2" stands for dimension axes[2] of input 2.
-int source_of(const std::string& symbol) {
-  return std::stoi(symbol.substr(1));
+int source_of(std::string_view symbol, int64_t input_count) {
+  int source = -1;
+  if (symbol.starts_with('d')) std::from_chars(symbol.begin() + 1, symbol.end(), source);
+  require(0 <= source && source < input_count, "the symbol '{}' names none of its {} inputs",
+          symbol, input_count);
+  return source;
 }
 
 template <class SizeOf>
@@ -27,7 +32,7 @@ Dims with_sizes(const Attributes& attrs, int input_count, const SizeOf& size_of_
   Dims values;
   for (const Dim& expression : attrs.dims("values")) {
     values.push_back(substitute(expression, [&](const std::string& symbol) {
-      const int source = source_of(symbol);
+      const int source = source_of(symbol, input_count);
       return size_of_source(source, axes[source]);
     }));
   }
@@ -36,6 +41,7 @@ Dims with_sizes(const Attributes& attrs, int input_count, const SizeOf& size_of_
 
 void dim_values_shape(ShapeContext& c) {
   const size_t count = c.attrs().dims("values").size();
+  require(count == 1 || !c.attrs().flag("scalar"), "a scalar needs one value, got {}", count);
   c.set_shape(0, c.attrs().flag("scalar") ? Dims{} : Dims{count});
   c.output().elements = with_sizes(c.attrs(), c.input_count(), [&](int source, int64_t axis) {
     return c.shape(source)[normalize_axis(axis, c.rank(source))];
@@ -55,7 +61,7 @@ Value spell_out(Builder& b, const Dim& expression, const OpCall& c) {
   const auto [kind, operands] = outermost_operation(expression);
   if (kind == DimOperation::Constant) return b.constant(Tensor({1}, {expression.value()}));
   if (kind == DimOperation::Symbol) {
-    const int source = source_of(*symbol_name(expression));
+    const int source = source_of(*symbol_name(expression), std::ssize(c.inputs));
     const int64_t axis = c.attrs.ints("axes")[source];
     return b.shape(c.input(source), {.start = axis, .end = axis + 1});
   }

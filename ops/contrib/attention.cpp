@@ -118,6 +118,7 @@ Heads separate_heads(Builder& b, const OpCall& c) {
 Results multi_head_attention(Builder& b, const OpCall& c) {
   enum { Mask = 4, AttentionBias, PastKey, PastValue, PastLength };
   require(std::ssize(c.inputs) <= PastLength, "a cache of fixed size is not supported");
+  require(!c.input(PastKey) == !c.input(PastValue), "past_key and past_value go together");
   Heads heads = separate_heads(b, c);
   heads.padding_mask = c.input(Mask);
   heads.bias = c.input(AttentionBias);

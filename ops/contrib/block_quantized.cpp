@@ -11,9 +11,9 @@ int64_t checked_bits(const Attributes& attrs) {
   return bits;
 }
 
-int64_t checked_block_size(const Attributes& attrs) {
-  const int64_t size = attrs.integer("block_size");
-  require(size > 0, "block_size must be positive, got {}", size);
+int64_t positive_size(const Attributes& attrs, std::string_view name) {
+  const int64_t size = attrs.integer(name);
+  require(size > 0, "{} must be positive, got {}", name, size);
   return size;
 }
 
@@ -42,9 +42,9 @@ Results matmul_n_bits(Builder& b, const OpCall& c) {
   enum { A, Packed, Scales, ZeroPoints, BlockOf, Bias };
   const DType dtype = c.input(A).dtype();
   const int64_t bits = checked_bits(c.attrs);
-  const int64_t block_size = checked_block_size(c.attrs);
-  const Dim rows = c.attrs.integer("N");
-  const Dim columns = c.attrs.integer("K");
+  const int64_t block_size = positive_size(c.attrs, "block_size");
+  const Dim rows = positive_size(c.attrs, "N");
+  const Dim columns = positive_size(c.attrs, "K");
   const Dim blocks = ceil_div(columns, block_size);
 
   const Value scales = b.reshape(c.input(Scales), {rows, blocks});
@@ -82,8 +82,9 @@ Results matmul_bitsandbytes(Builder& b, const OpCall& c) {
     pairs.insert(pairs.end(), {kCodeBooks[book][byte >> 4], kCodeBooks[book][byte & 15]});
   }
   const Tensor table = Tensor({256, 2}, pairs).astype(c.input(A).dtype());
-  const Dims shape = {c.attrs.integer("N"), c.attrs.integer("K")};
-  const Value scales = b.expand(b.reshape(c.input(Scales), {-1, 1}), {checked_block_size(c.attrs)});
+  const Dims shape = {positive_size(c.attrs, "N"), positive_size(c.attrs, "K")};
+  const Dim block_size = min(product(shape), positive_size(c.attrs, "block_size"));
+  const Value scales = b.expand(b.reshape(c.input(Scales), {-1, 1}), {block_size});
   const auto matrix = [&](const Value& x) {
     return b.reshape(first_along(b, b.reshape(x, {-1}), 0, product(shape)), shape);
   };
@@ -115,7 +116,7 @@ Results gather_block_quantized(Builder& b, const OpCall& c) {
   if (gather_first && blocked > gathered) blocked += c.input(Indices).rank() - 1;
 
   Value y = numbers(Data);
-  const Value block_of = positions(b, y.dim(blocked)) / checked_block_size(c.attrs);
+  const Value block_of = positions(b, y.dim(blocked)) / positive_size(c.attrs, "block_size");
   if (c.input(ZeroPoints)) {
     y = y - b.gather(numbers(ZeroPoints), block_of, {.axis = blocked});
   } else if (in_bytes) {

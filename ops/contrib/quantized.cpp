@@ -24,7 +24,11 @@ Decomposition in_floats(std::string op, size_t operand_count) {
     const bool channels_last = c.attrs.has("channels_last") && c.attrs.flag("channels_last");
     std::vector<Value> operands;
     for (size_t i = 0; i < operand_count; ++i) operands.push_back(dequantized(b, c, 3 * i));
-    if (channels_last) operands[0] = move_axis(b, operands[0], operands[0].rank() - 1, 1);
+    if (channels_last) {
+      const Value x = operands[0];
+      require(x.rank() >= 3, "x needs a batch, spatial axes and channels, got shape {}", x.shape());
+      operands[0] = move_axis(b, x, x.rank() - 1, 1);
+    }
     Value y = b.op(op, operands, attributes_for(op, c.attrs));
     if (channels_last) y = move_axis(b, y, 1, y.rank() - 1);
     return requantized(b, c, y, 3 * operand_count);

@@ -25,7 +25,8 @@ Tensor concatenate(std::span<const Tensor> parts, int64_t given_axis) {
     if (part.rank() == first.rank()) shape[axis] = part.shape()[axis];
     require(part.kind() == Kind::Tensor && part.dtype() == first.dtype() && part.shape() == shape,
             "{} and {} may differ only along axis {}", first, part, axis);
-    total += shape[axis];
+    require(!__builtin_add_overflow(total, shape[axis], &total),
+            "the result is too large along axis {}", axis);
   }
   shape[axis] = total;
   Tensor whole = Tensor::uninitialized(first.dtype(), std::move(shape));

@@ -82,7 +82,7 @@ Equation parse_equation(std::string text, const std::vector<Value>& operands) {
     equation.inputs.push_back(parse_labels(term, hidden));
     require(std::ssize(equation.inputs.back()) == operand.rank(),
             "'{}' in the equation does not fit shape {}", term, operand.shape());
-    all = joined(all, equation.inputs.back());
+    all = joined(std::move(all), equation.inputs.back());
     most_hidden = std::max(most_hidden, hidden);
   }
 
@@ -201,19 +201,23 @@ Term contract(Builder& b, Term left, Term right, const Labels& needed) {
   return {y, joined(joined(batch, rows), columns)};
 }
 
+/// For each input, the labels of the later inputs and of the output.
+std::vector<Labels> labels_needed_after(const Equation& equation) {
+  std::vector<Labels> needed(equation.inputs.size(), equation.output);
+  for (size_t i = needed.size() - 1; i > 0; --i)
+    needed[i - 1] = joined(needed[i], without(equation.inputs[i], needed[i]));
+  return needed;
+}
+
 // Contracts from left to right.
 Results decompose_einsum(Builder& b, const OpCall& c) {
   const Equation equation = parse_equation(c.attrs.text("equation"), c.inputs);
   const auto term = [&](size_t i) {
     return without_repeats(b, {widen(b, c.input(i)), equation.inputs[i]});
   };
+  const std::vector<Labels> needed = labels_needed_after(equation);
   Term result = term(0);
-  for (size_t i = 1; i < c.inputs.size(); ++i) {
-    Labels needed = equation.output;
-    for (size_t later = i + 1; later < c.inputs.size(); ++later)
-      needed = joined(needed, equation.inputs[later]);
-    result = contract(b, result, term(i), needed);
-  }
+  for (size_t i = 1; i < c.inputs.size(); ++i) result = contract(b, result, term(i), needed[i]);
   const Value y = arranged(b, keep_only(b, result, equation.output), equation.output);
   return as_type(b, y, c.input(0).dtype());
 }

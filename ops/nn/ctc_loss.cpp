@@ -48,7 +48,7 @@ class Lattice {
   }
 
   double likelihood() const {
-    const Floats& last = reached_.back();
+    const double* last = &reached_[steps_ * states()];
     return states() == 1 ? last[0] : log_add(last[states() - 1], last[states() - 2]);
   }
 
@@ -60,8 +60,9 @@ class Lattice {
     Floats finishing(states(), kLogZero);
     std::fill_n(finishing.rbegin(), std::min<int64_t>(states(), 2), 0.0);
     for (int64_t t = steps_ - 1; t >= 0; --t) {
+      const double* after = &reached_[(t + 1) * states()];
       for (int64_t s = 0; s < states(); ++s) {
-        occupancy[at(t, s)] += static_cast<T>(std::exp(reached_[t + 1][s] + finishing[s] - total));
+        occupancy[at(t, s)] += static_cast<T>(std::exp(after[s] + finishing[s] - total));
         finishing[s] += x_[at(t, s)];
       }
       for (int64_t s = 0; s + 1 < states(); ++s) {
@@ -79,14 +80,15 @@ class Lattice {
   }
 
   void run_forwards() {
-    reached_.assign(steps_ + 1, Floats(states(), kLogZero));
-    reached_[0][0] = 0;
+    reached_.assign(product(Shape{steps_ + 1, states()}), kLogZero);
+    reached_[0] = 0;
     for (int64_t t = 0; t < steps_; ++t) {
-      const Floats& before = reached_[t];
+      const double* before = &reached_[t * states()];
+      double* after = &reached_[(t + 1) * states()];
       for (int64_t s = 0; s < states(); ++s) {
         double entering = s > 0 ? log_add(before[s], before[s - 1]) : before[s];
         if (may_skip_to(s)) entering = log_add(entering, before[s - 2]);
-        reached_[t + 1][s] = entering + x_[at(t, s)];
+        after[s] = entering + x_[at(t, s)];
       }
     }
   }
@@ -96,8 +98,9 @@ class Lattice {
   const T* x_;
   /// Where each state's class is, within one step of the input.
   Ints columns_;
-  /// How likely each state is after each number of steps.
-  std::vector<Floats> reached_;
+  /// How likely each state is after each number of steps. It is one block, so that the limit on
+  /// memory sees its whole size.
+  Floats reached_;
 };
 
 template <class T>

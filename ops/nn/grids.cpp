@@ -56,8 +56,9 @@ Results decompose_grid_sample(Builder& b, const OpCall& c) {
 }
 
 void affine_grid_shape(ShapeContext& c) {
+  const Dim count = shape_of_rank(c, 1, "size", 1)[0];
+  require(may_equal(count, 4) || may_equal(count, 5), "size needs 4 or 5 numbers, got {}", count);
   const Dims size = c.elements(1);
-  require(size.size() == 4 || size.size() == 5, "size needs 4 or 5 numbers, got {}", size);
   const auto spatial = std::ssize(size) - 2;
   require_shape(c, 0, "theta", {size[0], spatial, spatial + 1});
   Dims grid{unify(c.shape(0)[0], size[0])};

@@ -99,6 +99,7 @@ void add_columns_to_image(const Layout& l, const Tile& tile, int64_t channels,
 // Shares the input channels among the threads, so that no two write to the same place, and calls
 // body(group, first channel in it, count).
 void for_channel_ranges(const Layout& l, Callback<int64_t, int64_t, int64_t> body) {
+  if (l.tiles.empty()) return;
   const int64_t cost = l.batch * l.maps * l.taps * l.outputs;
   parallel_for(l.groups * l.channels, cost, [&](int64_t begin, int64_t end) {
     while (begin < end) {

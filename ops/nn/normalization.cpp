@@ -310,10 +310,15 @@ Results decompose_lrn(Builder& b, const OpCall& c) {
   require(shape.size() >= 2, "x needs a batch and channels, got shape {}", shape);
   require(size > 0, "size must be positive, got {}", size);
   const Dims channels_as_rows{shape[0], 1, shape[1], product(std::span(shape).subspan(2))};
-  const Value means =
-      b.average_pool(reshape_to(b, x * x, channels_as_rows), {size, 1},
-                     {.pads = {(size - 1) / 2, 0, size / 2, 0}, .count_include_pad = true});
-  const Value base = reshape_to(b, means, shape) * c.attrs.real("alpha") + c.attrs.real("bias");
+  // A window that reaches further than there are channels only adds zeros.
+  const int64_t reach = shape[1].is_constant() ? shape[1].value() : size;
+  const int64_t before = std::min((size - 1) / 2, reach), after = std::min(size / 2, reach);
+  const int64_t window = before + 1 + after;
+  const Value means = b.average_pool(reshape_to(b, x * x, channels_as_rows), {window, 1},
+                                     {.pads = {before, 0, after, 0}, .count_include_pad = true});
+  const double share = static_cast<double>(window) / static_cast<double>(size);
+  const Value base =
+      reshape_to(b, means, shape) * (c.attrs.real("alpha") * share) + c.attrs.real("bias");
   const Value y = x * b.pow(base, scalar(b, -c.attrs.real("beta"), x.dtype()));
   return as_type(b, y, c.input(X).dtype());
 }

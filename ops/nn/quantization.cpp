@@ -194,6 +194,8 @@ void conv_integer_shape(ShapeContext& c) {
 }
 
 Results decompose_conv_integer(Builder& b, const OpCall& c) {
+  // The shape rule has checked w only if x has a rank, so without one this waits too.
+  conv_shape(c.attrs, c.input(0).shape(), c.input(1).shape());
   const Value x = centred(b, c.input(0), c.input(2));
   const Value w = centred(b, c.input(1), before_axes(b, c.input(3), c.input(1).rank() - 1));
   const Dim taps = product(std::span(w.shape()).subspan(2));

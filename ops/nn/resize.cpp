@@ -110,6 +110,7 @@ void resize_shape(ShapeContext& c) {
 
 void resize_grad_shape(ShapeContext& c) {
   c.set_shape(0, c.shape(Original));
+  shape_of_rank(c, X, "dy", c.rank(Original));  // even if the sizes are not known
   require_shape(c, X, "dy", resized_shape(c, c.shape(Original)));
 }
 

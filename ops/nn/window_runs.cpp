@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plait/op/dims.h"
+
 namespace plait {
 namespace {
 
@@ -35,6 +37,8 @@ std::vector<WindowRun> runs_along(const Window& w, int axis) {
 }  // namespace
 
 std::vector<WindowRun> window_runs(const Window& w) {
+  // The other axes of an empty image may be of any length.
+  if (product(w.input) == 0 || product(w.output) == 0) return {};
   std::vector<WindowRun> runs{{0, 0, 0, 1}};
   for (int axis = 0; axis < w.rank(); ++axis) {
     // Each position of a run along the axis before becomes a row of runs along this one.

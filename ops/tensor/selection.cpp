@@ -145,6 +145,7 @@ void unique_shape(ShapeContext& c) {
 using SliceOrder = std::function<bool(int64_t, int64_t)>;
 
 SliceOrder slice_order(const Tensor& x, AroundAxis along) {
+  if (x.size() == 0) along.outer = 0;  // empty slices are equal, however long their other axes
   const Tensor keys = is_complex(x.dtype()) ? complex_parts(x) : x.astype(computed_type(x.dtype()));
   if (is_complex(x.dtype())) along.inner *= 2;
   SliceOrder order;

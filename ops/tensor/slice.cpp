@@ -94,6 +94,7 @@ std::optional<Dims> surrounding_pads(const GradContext& g) {
   }
   const int rank = x.rank();
   const Ints axes = g.input(kAxes) ? known_ints(g.input(kAxes)) : first_axes(starts->size());
+  if (axes.size() != starts->size()) return std::nullopt;  // the run will refuse it
   Dims pads(2 * rank, 0);
   for (size_t i = 0; i < axes.size(); ++i) {
     const int axis = normalize_axis(axes[i], rank);

@@ -186,21 +186,33 @@ def test_quantised_lstm_differs_only_by_its_unrounded_activations():
     assert_gives(model, feeds, on_onnxruntime(model, feeds), atol=0.02)
 
 
+FOUR_BIT_PRODUCT = [f(3, 48), PACKED, f(15)]
+BLOCKS = {"K": 48, "N": 5, "block_size": 16}
+
+
 @pytest.mark.parametrize(
-    ("op", "inputs", "attributes"),
+    ("op", "inputs", "attributes", "cause"),
     [
-        case("Attention", *PROJECTION, num_heads=0),
-        case("Attention", *PROJECTION, num_heads=5),
-        case("Attention", *PROJECTION, num_heads=2, do_rotary=1),
-        case("MultiHeadAttention", X, num_heads=2),
-        case("GroupQueryAttention", *PROMPT, num_heads=4, kv_num_heads=3, outputs=3),
-        case("GroupQueryAttention", *PROMPT, do_rotary=1, **GROUPS),
-        case("GroupQueryAttention", *STEP[:5], i32([9, 4]), i32(5), **GROUPS),
-        case("MatMulNBits", f(3, 48), PACKED, f(15), K=48, N=5, block_size=0),
-        case("MatMulNBits", f(3, 48), PACKED, f(14), K=48, N=5, block_size=16),
-        case("FusedGemm", X[0], SKIP[0], transB=1, activation="Loop"),
+        ("Attention", PROJECTION, {"num_heads": 0}, "into 0 heads"),
+        ("Attention", PROJECTION, {"num_heads": 5}, "into 5 heads"),
+        ("Attention", PROJECTION, {"num_heads": 2, "do_rotary": 1}, "do_rotary is not supported"),
+        ("MultiHeadAttention", [X], {"num_heads": 2}, "needs 5 axes"),
+        ("MultiHeadAttention", [*QKV, None, None, None, ROOMY], {"num_heads": 2}, "go together"),
+        ("GroupQueryAttention", PROMPT, GROUPS | {"kv_num_heads": 3}, "must be a multiple"),
+        ("GroupQueryAttention", PROMPT, GROUPS | {"do_rotary": 1}, "needs its input 'cos'"),
+        ("GroupQueryAttention", [*STEP[:5], i32([9, 4]), i32(5)], GROUPS, "index 9 is out"),
+        (
+            "MatMulNBits",
+            FOUR_BIT_PRODUCT,
+            BLOCKS | {"block_size": 0},
+            "block_size must be positive",
+        ),
+        ("MatMulNBits", FOUR_BIT_PRODUCT, BLOCKS | {"K": -16}, "K must be positive"),
+        ("MatMulNBits", [*FOUR_BIT_PRODUCT[:2], f(14)], BLOCKS, "cannot reshape"),
+        ("FusedGemm", [X[0], SKIP[0]], {"transB": 1, "activation": "Loop"}, "got 'Loop'"),
+        ("QLinearGlobalAveragePool", [*quantized(3), *OUT], {"channels_last": 1}, "spatial axes"),
     ],
 )
-def test_a_bad_node_is_refused(op, inputs, attributes):
-    with pytest.raises(plait.Error, match="out0"):
+def test_a_bad_node_is_refused(op, inputs, attributes, cause):
+    with pytest.raises(plait.Error, match=f"out0.*{cause}"):
         on_plait(*node_model(op, inputs, attributes))
