@@ -31,3 +31,17 @@ def device(request):
 @pytest.fixture
 def is_emulated():
     return os.environ.get("PLAIT_CUDA_MODULE", "").endswith("_emulated.so")
+
+
+@pytest.fixture
+def s():
+    """For the tests of patterns: an empty float32 Sample."""
+    from pattern_checks import Sample  # late, so that plait starts with the settings above
+
+    return Sample()
+
+
+@pytest.fixture
+def b(s):
+    """That Sample's Builder."""
+    return s.b

@@ -78,6 +78,15 @@ def apply(op, *inputs, optimize=True, **attributes):
     return build(Case(op, inputs, attributes)).run(optimize=optimize)[0]
 
 
+def result_and_gradients(op, *inputs, **attributes):
+    """The first result of one op, then the gradient of its sum by each float that is fed."""
+    case = Case(op, inputs, attributes)
+    built, wrt = build(case), differentiated_inputs(case)
+    built.builder.output("loss", built.builder.reduce_sum(built.outputs[0], keepdims=False))
+    model = plait.grad(built.builder.build(), of="loss", wrt=wrt)
+    return run(model, built.feeds, outputs=["y0", *(f"Gradient___{x}" for x in wrt)])
+
+
 def run_onnxruntime(data, feeds):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import plait
+from op_cases.flow import body_of, loop_body
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 TRUE, FALSE = np.array(True), np.array(False)
@@ -21,19 +22,6 @@ def compile_outputs(request):
         return lambda **feeds: list(session.run(feeds).values())
 
     return compiled
-
-
-def body_of(b, inputs, compute):
-    """A body whose inputs have the types of `inputs`, and whose outputs compute() gives."""
-    body = b.subgraph()
-    formals = [body.input(f"in{i}", kind) for i, kind in enumerate(inputs)]
-    for i, value in enumerate(compute(body, *formals)):
-        body.output(f"out{i}", value)
-    return body
-
-
-def loop_body(b, carried, compute):
-    return body_of(b, [plait.Type("int64", []), plait.Type("bool", []), *carried], compute)
 
 
 def floats(*shape):

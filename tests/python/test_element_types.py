@@ -4,7 +4,6 @@ A case's inputs are changed to numbers that both the new type and the case's own
 type must then give the case's own result, rounded once.
 """
 
-import contextlib
 import dataclasses
 from collections import defaultdict
 
@@ -31,8 +30,8 @@ DECISIVE_TYPES = {
     ("QuantizeLinear", "T3"),
 }
 # The schemas of these allow strings, booleans or complex numbers, which plait moves but does not
-# compute with. It may refuse them.
-COMPUTING_OPS = {"Col2Im", "GridSample", "ScatterElements", "ScatterND"}
+# compute with. This is how it refuses them.
+COMPUTING_OPS = {"Col2Im": "must be of type numeric", "GridSample": "only mode 'nearest'"}
 
 
 def allowed_types(constraint):
@@ -128,7 +127,9 @@ def assert_type_works(case, constraint, numbers, dtype, optimize):
 @pytest.mark.parametrize(("op", "constraint", "dtype"), SWEEPS, ids=str)
 def test_type_gives_the_result_of_the_cases_own(op, constraint, dtype):
     for case, numbers in SWEEPS[op, constraint, dtype]:
-        may_refuse = op in COMPUTING_OPS and dtype.kind in "Obc"
-        with contextlib.suppress(*[plait.Error] if may_refuse else []):
-            for optimize in (False, True):
-                assert_type_works(case, constraint, numbers, dtype, optimize)
+        if op in COMPUTING_OPS and dtype.kind in "Obc":
+            with pytest.raises(plait.Error, match=COMPUTING_OPS[op]):
+                assert_type_works(case, constraint, numbers, dtype, optimize=False)
+            continue
+        for optimize in (False, True):
+            assert_type_works(case, constraint, numbers, dtype, optimize)

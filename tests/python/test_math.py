@@ -8,18 +8,14 @@ import pytest
 import plait
 from op_cases import Case, Const
 from op_cases.arithmetic import UNARY
-from op_harness import FORMS, apply, assert_same, build, evaluate_size
+from op_harness import FORMS, apply, assert_same, build, evaluate_size, result_and_gradients
 
 both_paths = pytest.mark.parametrize("optimize", [False, True])
 
 
 def gradient(op, *inputs, **attributes):
-    """The gradients of the sum of the op's result."""
-    built = build(Case(op, inputs, attributes))
-    built.builder.output("loss", built.builder.reduce_sum(built.outputs[0], keepdims=False))
-    model = plait.grad(built.builder.build(), of="loss", wrt=list(built.feeds))
-    results = plait.Session(model).run(built.feeds)
-    return [results[f"Gradient___{name}"].tolist() for name in built.feeds]
+    """The gradients of the sum of the op's result, as lists."""
+    return [dx.tolist() for dx in result_and_gradients(op, *inputs, **attributes)[1:]]
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])

@@ -163,7 +163,7 @@ def test_an_unknown_category_can_be_refused():
         ({"nodes_falsenodeids": [9, 3, 0, 0, 0, 0]}, "no node 9"),
         ({"nodes_nodeids": [0, 4, 2, 2, 1, 0]}, "two nodes 2"),
         ({"nodes_featureids": [0, 2, 0, 0, 0, 0]}, "3 features"),
-        ({"nodes_featureids": [-1, 0, 0, 0, 0, 0]}, "-1"),
+        ({"nodes_featureids": [-1, 0, 0, 0, 0, 0]}, "cannot hold the index -1"),
         ({"nodes_values": [1.0]}, "nodes_values needs 6"),
         ({"nodes_modes": ["MAYBE"] * 6}, "MAYBE"),
         ({"target_ids": [0, 1, 2, 0, 0]}, "target 2"),

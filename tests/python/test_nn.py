@@ -4,31 +4,8 @@ import numpy as np
 import pytest
 
 import plait
-
-
-def graph(op, *arrays, outputs=0, **attributes):
-    """A builder with one node, whose outputs are y0, y1, ..., and the feeds x0, x1, ..."""
-    b = plait.Builder()
-    feeds = {f"x{i}": np.asarray(x) for i, x in enumerate(arrays) if x is not None}
-    values = {name: b.input(name, x.dtype, x.shape) for name, x in feeds.items()}
-    inputs = [values.get(f"x{i}") for i in range(len(arrays))]
-    results = b.op(op, inputs, outputs=outputs, **attributes)
-    for i, y in enumerate(results if isinstance(results, list | tuple) else [results]):
-        b.output(f"y{i}", y)
-    return b, feeds
-
-
-def run(op, *arrays, **attributes):
-    b, feeds = graph(op, *arrays, **attributes)
-    return list(plait.Session(b.build()).run(feeds).values())
-
-
-def with_gradient(op, *arrays, **attributes):
-    """y0, and the gradient of its sum by x0."""
-    b, feeds = graph(op, *arrays, **attributes)
-    b.output("loss", b.reduce_sum(b.value("y0"), keepdims=False))
-    results = plait.Session(plait.grad(b.build(), of="loss", wrt=["x0"])).run(feeds)
-    return results["y0"], results["Gradient___x0"]
+from op_cases import Case
+from op_harness import apply, build, result_and_gradients
 
 
 def floats(*values):
@@ -53,17 +30,18 @@ def ones(*shape):
     ],
 )
 def test_slopes_at_kinks_and_extremes(op, attributes, x, slopes):
-    np.testing.assert_allclose(with_gradient(op, floats(*x), **attributes)[1], slopes, atol=1e-6)
+    _, dx = result_and_gradients(op, floats(*x), **attributes)
+    np.testing.assert_allclose(dx, slopes, atol=1e-6)
 
 
 def test_the_first_of_equal_maxima_gets_the_gradient():
-    _, dx = with_gradient("MaxPool", ones(1, 1, 4), kernel_shape=[3])
+    _, dx = result_and_gradients("MaxPool", ones(1, 1, 4), kernel_shape=[3])
     assert dx.ravel().tolist() == [1, 1, 0, 0]
 
 
 def test_an_ignored_sample_may_have_an_infinite_score():
     scores = floats([-np.inf, 0], [-2, -1])
-    loss, dx = with_gradient("NegativeLogLikelihoodLoss", scores, [9, 1], ignore_index=9)
+    loss, dx = result_and_gradients("NegativeLogLikelihoodLoss", scores, [9, 1], ignore_index=9)
     assert loss == 1
     assert dx.tolist() == [[0, 0], [0, -1]]
 
@@ -73,47 +51,52 @@ def test_too_few_labels_are_refused_at_run_time():
     scores, labels = b.input("scores", "float32", ["n", 3]), b.input("labels", "int64", ["m"])
     b.output("loss", b.softmax_cross_entropy_loss(scores, labels))
     session = plait.Session(b.build())
-    with pytest.raises(plait.Error, match="4"):
+    with pytest.raises(plait.Error, match=r"cannot reshape \[2\] to \[4"):
         session.run({"scores": ones(4, 3), "labels": np.array([0, 1])})
 
 
 def test_dropout_keeps_its_share_and_its_gradient_has_the_same_mask():
-    y, dx = with_gradient("Dropout", ones(40_000), np.float32(0.75), True)
+    y, dx, _ = result_and_gradients("Dropout", ones(40_000), np.float32(0.75), True)
     assert set(y) == {0, 4}
     assert abs((y == 0).mean() - 0.75) < 0.015  # seven standard deviations
     np.testing.assert_array_equal(dx, y)
 
 
 def test_seeded_dropout_differs_between_runs_but_not_between_sessions():
-    b, feeds = graph("Dropout", ones(200), np.float32(0.5), True, seed=1)
-    sessions = [plait.Session(b.build()) for _ in range(2)]
-    first, second = ([session.run(feeds)["y0"].tolist() for _ in range(2)] for session in sessions)
-    assert first == second
+    built = build(Case("Dropout", [ones(200), np.float32(0.5), True], {"seed": 1}))
+
+    def two_runs():
+        session = plait.Session(built.builder.build())
+        return [session.run(built.feeds)["y0"].tolist() for _ in range(2)]
+
+    first = two_runs()
+    assert first == two_runs()
     assert first[0] != first[1]
 
 
 def test_attention_gives_zeros_to_a_query_that_sees_no_key():
     mask = np.array([[False, False], [True, False]])
-    y, dq = with_gradient("Attention", *[ones(1, 1, 2, 3)] * 3, mask)
+    y, dq, _, _ = result_and_gradients("Attention", *[ones(1, 1, 2, 3)] * 3, mask)
     assert y[0, 0].tolist() == [[0, 0, 0], [1, 1, 1]]
     assert not dq.any()
 
 
 def test_a_recurrence_of_no_steps_gives_back_its_state():
     state = floats([[1, 2]])
-    y, last = run("GRU", ones(0, 1, 3), ones(1, 6, 3), ones(1, 6, 2), None, None, state)
+    inputs = [ones(0, 1, 3), ones(1, 6, 3), ones(1, 6, 2), None, None, state]
+    y, last = build(Case("GRU", inputs)).run()
     assert y.shape == (0, 1, 1, 2)
     np.testing.assert_array_equal(last, state)
 
 
 def test_resize_with_aligned_corners_ends_on_the_last_input():
     attributes = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
-    [y] = run("Resize", floats(1, 2, 3, 4), None, floats(0.6), **attributes)
+    y = apply("Resize", floats(1, 2, 3, 4), None, floats(0.6), **attributes)
     assert y.tolist() == [1, 4]
 
 
 def test_resize_saturates_the_overshoot_of_integers():
-    [y] = run("Resize", np.array([0, 0, 255, 255], np.uint8), None, floats(4), mode="cubic")
+    y = apply("Resize", np.array([0, 0, 255, 255], np.uint8), None, floats(4), mode="cubic")
     assert y[0] == 0 and y[-1] == 255
     assert (np.diff(y.astype(int)) >= 0).all()
 
@@ -146,21 +129,26 @@ BYTES = np.ones((2, 300), np.uint8)
         ("ConvTranspose", [IMAGE, KERNEL], {"pads": [9] * 4}, "leave a size"),
         ("MaxPool", [ones(4, 4)], {"kernel_shape": [2]}, "spatial axes"),
         ("AveragePool", [IMAGE], {"kernel_shape": [2, -1]}, "kernel_shape must lie in"),
-        ("MaxUnpool", [ones(1, 1, 1), [[[7]]]], {"kernel_shape": [2]}, "7"),
-        ("Softmax", [IMAGE], {"axis": 4}, "axis"),
+        ("MaxUnpool", [ones(1, 1, 1), [[[7]]]], {"kernel_shape": [2]}, "index 7 is out of range"),
+        ("Softmax", [IMAGE], {"axis": 4}, "axis 4 is out of range"),
         ("Gelu", [IMAGE], {"approximate": "erf"}, "approximate must be one of"),
         ("LayerNormalization", [IMAGE, ones(3)], {}, "does not broadcast"),
         ("GroupNormalization", [IMAGE, ones(2), ones(2)], {"num_groups": 3}, "do not divide"),
-        ("SoftmaxCrossEntropyLoss", [ones(1, 3), [3]], {}, "3"),
+        ("SoftmaxCrossEntropyLoss", [ones(1, 3), [3]], {}, "index 3 is out of range"),
         ("Dropout", [IMAGE, ones(2), True], {}, "ratio needs exactly one"),
-        ("MaxRoiPool", [IMAGE, floats([5, 0, 0, 1, 1])], {"pooled_shape": [1, 1]}, "5"),
+        (
+            "MaxRoiPool",
+            [IMAGE, floats([5, 0, 0, 1, 1])],
+            {"pooled_shape": [1, 1]},
+            "index 5 is out of range",
+        ),
         ("RNN", RECURRENT, {"hidden_size": 3}, "hidden_size 3 does not match"),
         ("RNN", RECURRENT, {"activations": ["Swish"]}, "no activation 'Swish'"),
         ("Attention", [ones(1, 3, 4, 4), IMAGE, IMAGE], {}, "cannot share"),
         ("Attention", [ones(1, 2, 4)] * 3, {}, "q_num_heads"),
         ("Resize", [IMAGE], {}, "either scales or sizes"),
         ("Resize", [IMAGE, None, floats(1, 1, np.nan, 1)], {}, "a scale must lie in"),
-        ("Resize", [IMAGE, None, None, [1, 2, -1, 4]], {}, "-1"),
+        ("Resize", [IMAGE, None, None, [1, 2, -1, 4]], {}, "cannot resize axis 2 .* to -1"),
         ("RoiAlign", [IMAGE, ones(1, 4), [1]], {}, "batch index 1"),
         ("RoiAlign", [IMAGE, floats([0, 0, 1e30, 1]), [0]], {}, "a region spans"),
         ("QuantizeLinear", [IMAGE, ones(3)], {}, "scale needs shape"),
@@ -169,4 +157,4 @@ BYTES = np.ones((2, 300), np.uint8)
 )
 def test_bad_nodes_are_refused(op, inputs, attributes, cause):
     with pytest.raises(plait.Error, match=cause):
-        run(op, *inputs, **attributes)
+        apply(op, *inputs, **attributes)

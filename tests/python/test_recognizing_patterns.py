@@ -10,16 +10,6 @@ from plait import _core
 FLOATS = ["float16", "float32", "float64"]
 
 
-@pytest.fixture
-def s():
-    return Sample()
-
-
-@pytest.fixture
-def b(s):
-    return s.b
-
-
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("form", spelled_out.LAYER_NORMS)
 @pytest.mark.parametrize("sizes", [[8], [3, 8]])

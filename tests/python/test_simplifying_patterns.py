@@ -4,20 +4,10 @@ import numpy as np
 import pytest
 
 import plait
-from pattern_checks import Sample, ops_of
+from pattern_checks import ops_of
 from plait import _core
 
 END = 2**63 - 1
-
-
-@pytest.fixture
-def s():
-    return Sample()
-
-
-@pytest.fixture
-def b(s):
-    return s.b
 
 
 def branches(b, then_value, else_value):

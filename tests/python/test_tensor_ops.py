@@ -6,18 +6,15 @@ import numpy as np
 import pytest
 
 import plait
+from op_cases import Case
+from op_harness import build
 
 INT64 = np.iinfo(np.int64)
 
 
 def run(op, *arrays, **attributes):
-    """One node, with every input fed."""
-    b = plait.Builder()
-    feeds = {f"x{i}": np.asarray(array) for i, array in enumerate(arrays)}
-    inputs = [b.input(name, array.dtype, array.shape) for name, array in feeds.items()]
-    results = b.op(op, inputs, **attributes)
-    b.output("y", results[0] if isinstance(results, list) else results)
-    return plait.Session(b.build(), threads=2, optimize=False).run(feeds)["y"]
+    """On the reference kernels, which must also divide large copies between threads."""
+    return build(Case(op, arrays, attributes)).run(threads=2, optimize=False)[0]
 
 
 def sizes(value):

@@ -8,15 +8,7 @@ import pytest
 from PIL import Image
 
 import plait
-
-
-def run(op, *arrays, **attributes):
-    b = plait.Builder()
-    feeds = {f"x{i}": array for i, array in enumerate(arrays)}
-    inputs = [b.input(name, array.dtype, array.shape) for name, array in feeds.items()]
-    results = b.op(op, inputs, **attributes)
-    b.output("y", results[0] if isinstance(results, list) else results)
-    return plait.Session(b.build()).run(feeds)["y"]
+from op_harness import apply
 
 
 def strings(values):
@@ -24,7 +16,7 @@ def strings(values):
 
 
 def test_concat_broadcasts():
-    assert run("StringConcat", strings([["a"], ["é"]]), strings(["", "z"])).tolist() == [
+    assert apply("StringConcat", strings([["a"], ["é"]]), strings(["", "z"])).tolist() == [
         ["a", "az"],
         ["é", "éz"],
     ]
@@ -36,35 +28,35 @@ def test_split(delimiter, maxsplit):
     texts = ["a, b,,c", " \tone  two\nthree", "", "ééxé", "word"]
     rows = [text.split(delimiter, maxsplit) for text in texts]
     width = max(map(len, rows))
-    got = run("StringSplit", strings(texts), delimiter=delimiter, maxsplit=maxsplit)
+    got = apply("StringSplit", strings(texts), delimiter=delimiter, maxsplit=maxsplit)
     assert got.tolist() == [row + [""] * (width - len(row)) for row in rows]
 
 
 def test_case_changes_and_stop_words_know_unicode():
     words = ["École", "ПРИВЕТ мир", "Ⱥb\nÜ", "Ωmega", "中文 ok"]
     for action, change in ("LOWER", str.lower), ("UPPER", str.upper):
-        got = run(
+        got = apply(
             "StringNormalizer", strings(words), case_change_action=action, stopwords=["éCOLE"]
         )
         assert got.tolist() == list(map(change, words[1:]))
-    assert run("StringNormalizer", strings([["a", "A"]]), stopwords=["a"]).tolist() == [[""]]
+    assert apply("StringNormalizer", strings([["a", "A"]]), stopwords=["a"]).tolist() == [[""]]
 
 
 @pytest.mark.parametrize("pattern", ["a|ab", r"\w+?", "é.", "(?i)A.*", "ab$", "", r"\d{2,}"])
 def test_a_pattern_matches_the_whole_string(pattern):
     texts = ["", "a", "ab", "ab\n", "abc", "é中", "123"]
     expected = [bool(re.fullmatch(pattern, text, re.ASCII)) for text in texts]
-    assert run("RegexFullMatch", strings(texts), pattern=pattern).tolist() == expected
+    assert apply("RegexFullMatch", strings(texts), pattern=pattern).tolist() == expected
 
 
 def test_a_pattern_that_would_backtrack_for_ever():
-    assert not run("RegexFullMatch", strings(["a" * 80 + "c"]), pattern="(a|aa)*(a*)*b").any()
+    assert not apply("RegexFullMatch", strings(["a" * 80 + "c"]), pattern="(a|aa)*(a*)*b").any()
 
 
 @pytest.mark.parametrize(("pattern", "cause"), [("a(", "malformed"), (r"(a)\1", "back-reference")])
 def test_a_bad_pattern_is_refused(pattern, cause):
     with pytest.raises(plait.Error, match=cause):
-        run("RegexFullMatch", strings(["a"]), pattern=pattern)
+        apply("RegexFullMatch", strings(["a"]), pattern=pattern)
 
 
 POOL = {
@@ -82,7 +74,7 @@ POOL = {
     ("mode", "expected"), [("TF", [1, 2, 0, 2]), ("IDF", [2, 3, 0, 0.5]), ("TFIDF", [2, 6, 0, 1])]
 )
 def test_ngrams_are_weighted_by_their_place_in_the_pool(mode, expected):
-    got = run("TfIdfVectorizer", strings([["a", "a", "b", "?"], ["?"] * 4]), mode=mode, **POOL)
+    got = apply("TfIdfVectorizer", strings([["a", "a", "b", "?"], ["?"] * 4]), mode=mode, **POOL)
     assert got.tolist() == [expected, [0, 0, 0, 0]]
 
 
@@ -91,7 +83,7 @@ def test_ngrams_are_weighted_by_their_place_in_the_pool(mode, expected):
 )
 def test_a_pool_that_does_not_add_up_is_refused(fault):
     with pytest.raises(plait.Error, match=next(iter(fault))):
-        run("TfIdfVectorizer", strings(["a"]), mode="TF", **POOL | fault)
+        apply("TfIdfVectorizer", strings(["a"]), mode="TF", **POOL | fault)
 
 
 def image_file(kind, mode):
@@ -102,7 +94,7 @@ def image_file(kind, mode):
 
 
 def decode(file, **attributes):
-    return run("ImageDecoder", np.frombuffer(file, np.uint8), **attributes)
+    return apply("ImageDecoder", np.frombuffer(file, np.uint8), **attributes)
 
 
 MODES = {

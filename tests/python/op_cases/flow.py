@@ -2,35 +2,35 @@
 
 import numpy as np
 
+import plait
 from op_cases import Case, normal
 
 
-def subgraph(b, inputs, compute):
-    """A body whose inputs have the given types and shapes, and whose outputs compute() gives."""
+def body_of(b, types, compute):
+    """A body whose inputs have the given types, and whose outputs compute() gives."""
     body = b.subgraph()
-    formals = [body.input(f"in{i}", dtype, shape) for i, (dtype, shape) in enumerate(inputs)]
+    formals = [body.input(f"in{i}", kind) for i, kind in enumerate(types)]
     for i, value in enumerate(compute(body, *formals)):
         body.output(f"out{i}", value)
     return body
 
 
-def like(x):
-    return x.dtype, x.type.shape
+def loop_body(b, carried, compute):
+    return body_of(b, [plait.Type("int64", []), plait.Type("bool", []), *carried], compute)
 
 
 def call_twice(b, x, w):
-    callee = subgraph(b, [like(x)], lambda g, a: [g.tanh(a * w)])
+    callee = body_of(b, [x.type], lambda g, a: [g.tanh(a * w)])
     return b.call(callee, b.call(callee, [x]))
 
 
 def branch(b, condition, x, w):
-    then = subgraph(b, [], lambda g: [g.mul(x, w), g.neg(x)])
-    return b.if_(condition, then, subgraph(b, [], lambda g: [g.sin(x), g.exp(x)]))
+    then = body_of(b, [], lambda g: [g.mul(x, w), g.neg(x)])
+    return b.if_(condition, then, body_of(b, [], lambda g: [g.sin(x), g.exp(x)]))
 
 
 def recur(b, trips, h, w):
-    inputs = [("int64", []), ("bool", []), like(h)]
-    body = subgraph(b, inputs, lambda g, i, go, h: [g.identity(go), g.tanh(h * w), h * h])
+    body = loop_body(b, [h.type], lambda g, i, go, h: [g.identity(go), g.tanh(h * w), h * h])
     return b.loop(body, trips, np.array(True), [h])
 
 
@@ -42,7 +42,7 @@ def recurrence(trips, h, w):
 
 
 def multiply_backwards(b, first, x):
-    body = subgraph(b, [like(first)] * 2, lambda g, product, item: [product * item, g.neg(product)])
+    body = body_of(b, [first.type] * 2, lambda g, product, item: [product * item, g.neg(product)])
     return b.scan(body, [first, x], 1, scan_input_axes=[1], scan_input_directions=[1])
 
 
@@ -58,7 +58,7 @@ def edit_sequence(b, x, y):
 
 def map_rows(b, x, w):
     rows = b.split_to_sequence(x, keepdims=False)
-    body = subgraph(b, [like(w)] * 2, lambda g, row, w: [g.sin(row * w)])
+    body = body_of(b, [w.type] * 2, lambda g, row, w: [g.sin(row * w)])
     return b.concat_from_sequence(b.sequence_map(body, [rows, w])[0], 0, new_axis=True)
 
 
