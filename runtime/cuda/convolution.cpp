@@ -20,7 +20,10 @@ struct Problem {
   Window window;
   int64_t groups;
 
-  Tensor& result() { return unknown == Unknown::X ? x : unknown == Unknown::W ? w : y; }
+  Tensor& result() {
+    if (unknown == Unknown::X) return x;
+    return unknown == Unknown::W ? w : y;
+  }
 };
 
 // Winograd's transforms and Fourier's lose several digits, and spread a NaN to its neighbours.
@@ -212,17 +215,17 @@ void solve_conv(KernelContext& c, Unknown unknown, const Tensor& x, const Tensor
 
 void add_convolution(Rules& rules) {
   const bool tf32 = rules.settings.tf32;
-  rules.add("Conv", [tf32](KernelContext& c) {
+  add_aligned(rules, "Conv", [tf32](KernelContext& c) {
     solve_conv(c, Unknown::Y, c.input(0), c.input(1), c.output(), tf32);
     add_bias(c);
   });
-  rules.add("ConvInputGrad", [tf32](KernelContext& c) {
+  add_aligned(rules, "ConvInputGrad", [tf32](KernelContext& c) {
     solve_conv(c, Unknown::X, c.output(), c.input(1), c.input(0), tf32);
   });
-  rules.add("ConvWeightGrad", [tf32](KernelContext& c) {
+  add_aligned(rules, "ConvWeightGrad", [tf32](KernelContext& c) {
     solve_conv(c, Unknown::W, c.input(1), c.output(), c.input(0), tf32);
   });
-  rules.add("ConvTranspose", [tf32](KernelContext& c) {
+  add_aligned(rules, "ConvTranspose", [tf32](KernelContext& c) {
     const Tensor &y = c.input(0), &w = c.input(1);
     const Window window = transposed_window(c.attrs(), y.shape(), w.shape());
     solve(c, {Unknown::X, c.output(), w, y, window, c.attrs().integer("group")}, tf32);

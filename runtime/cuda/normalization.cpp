@@ -233,8 +233,8 @@ void add_normalization(Rules& rules) {
   rules.add("RMSNormalization", [](KernelContext& c) { layer_norm(c, false); })
       .only_if(whole_rows_from(1));
   rules.add("LayerNormalizationGrad", layer_norm_grad_kernel).only_if(whole_rows_from(2));
-  rules.add("BatchNormalization", batch_norm_kernel).only_if(cudnn_takes);
-  rules.add("BatchNormalizationGrad", batch_norm_grad_kernel).only_if(cudnn_takes);
+  add_aligned(rules, "BatchNormalization", batch_norm_kernel).only_if(cudnn_takes);
+  add_aligned(rules, "BatchNormalizationGrad", batch_norm_grad_kernel).only_if(cudnn_takes);
 }
 
 }  // namespace plait::cuda

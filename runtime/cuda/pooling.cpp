@@ -101,10 +101,10 @@ void roi_align_kernel(KernelContext& c) {
 }  // namespace
 
 void add_pooling(Rules& rules) {
-  rules.add("MaxPool", [](KernelContext& c) { pool(c, Pool::Max); });
+  add_aligned(rules, "MaxPool", [](KernelContext& c) { pool(c, Pool::Max); });
   rules.add("MaxPoolGrad", max_pool_grad_kernel);
   rules.add("RoiAlign", roi_align_kernel);
-  rules.add("AveragePool", [](KernelContext& c) {
+  add_aligned(rules, "AveragePool", [](KernelContext& c) {
     pool(c, c.attrs().flag("count_include_pad") ? Pool::AverageWithPads : Pool::Average);
   });
 }

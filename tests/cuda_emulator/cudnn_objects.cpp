@@ -35,6 +35,12 @@ int64_t Layout::pixels() const {
   return product;
 }
 
+Operand Layout::operand(const char* name, const void* data) const {
+  require(uintptr_t(data) % 16 == 0, cudaErrorMisalignedAddress,
+          "cuDNN's operand {} is not aligned to 16 bytes", name);
+  return {name, data, count() * size_of(type)};
+}
+
 Real real_of(cudnnDataType_t type) {
   if (type == CUDNN_DATA_HALF) return Real::Half;
   if (type == CUDNN_DATA_BFLOAT16) return Real::Bfloat16;

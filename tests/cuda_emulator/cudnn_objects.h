@@ -28,9 +28,8 @@ struct Layout {
   /// The elements of one channel of one image.
   int64_t pixels() const;
   int64_t count() const { return pixels() * dims[0] * dims[1]; }
-  Operand operand(const char* name, const void* data) const {
-    return {name, data, count() * size_of(type)};
-  }
+  /// Faults unless the data is aligned to 16 bytes, as cuDNN's kernels for tensor cores need it.
+  Operand operand(const char* name, const void* data) const;
   std::vector<double> load(const void* data) const {
     return cuda_emulator::load(type, data, count());
   }
