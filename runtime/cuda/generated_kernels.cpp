@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <mutex>
 #include <unordered_map>
 
@@ -39,6 +40,14 @@ std::string source_of(const kernels::Map& map) {
 
 void check_nvrtc(nvrtcResult status, std::string_view call) {
   if (status != NVRTC_SUCCESS) fail("{} failed: {}", call, nvrtcGetErrorString(status));
+}
+
+std::vector<int> supported_capabilities() {
+  int count = 0;
+  check_nvrtc(nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
+  std::vector<int> capabilities(count);
+  check_nvrtc(nvrtcGetSupportedArchs(capabilities.data()), "nvrtcGetSupportedArchs");
+  return capabilities;
 }
 
 std::string log_of(nvrtcProgram program) {
@@ -92,6 +101,11 @@ cudaKernel_t kernel_for(const kernels::Map& map) {
 }
 
 }  // namespace
+
+bool can_generate_kernels() {
+  static const bool can = std::ranges::count(supported_capabilities(), compute_capability()) > 0;
+  return can;
+}
 
 void launch_generated(const kernels::Map& map) {
   const kernels::Grid grid = kernels::grid_for(map.walk.count);

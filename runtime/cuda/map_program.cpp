@@ -124,6 +124,7 @@ void MapProgram::run(const std::vector<Tensor>& inputs, Tensor& output) const {
   std::vector<Shape> shapes;
   for (const Tensor& input : inputs) shapes.push_back(input.shape());
 
+  const bool compiles = repays_compiling(output.size()) && can_generate_kernels();
   int64_t done = 0;
   const auto launch_part = [&](const kernels::Walk& walk, const Ints& offsets) {
     map.walk = walk;
@@ -132,7 +133,7 @@ void MapProgram::run(const std::vector<Tensor>& inputs, Tensor& output) const {
     }
     map.output = address(output, done);
     done += walk.count;
-    repays_compiling(output.size()) ? launch_generated(map) : launch(map);
+    compiles ? launch_generated(map) : launch(map);
   };
   Axes::broadcasting(output.shape(), shapes).for_each_walk(launch_part);
 }

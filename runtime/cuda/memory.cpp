@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kAlignment = 256;
 constexpr size_t kLargeBlock = size_t{1} << 20;
 constexpr size_t kSmallestChunk = size_t{64} << 10;
+constexpr size_t kRoomyChunk = size_t{4} << 20;
 
 size_t aligned(size_t bytes) {
   return (std::max<size_t>(bytes, 1) + kAlignment - 1) / kAlignment * kAlignment;
@@ -69,8 +70,10 @@ void* Chunks::take(size_t bytes) {
   const auto has_room = [&](const Chunk& chunk) { return bytes <= chunk.size - chunk.taken; };
   auto chunk = std::ranges::find_if(chunks_, has_room);
   if (chunk == chunks_.end()) {
+    // Chunks double, so that a growing request needs few. But a small request that finds a huge
+    // chunk full must not ask for twice that.
     const size_t doubled = chunks_.empty() ? kSmallestChunk : 2 * chunks_.back().size;
-    const size_t size = std::max(bytes, doubled);
+    const size_t size = std::clamp(doubled, bytes, std::max(2 * bytes, kRoomyChunk));
     chunk = chunks_.insert(chunk, {allocate_(size), size, 0});
   }
   void* piece = static_cast<std::byte*>(chunk->memory.get()) + chunk->taken;

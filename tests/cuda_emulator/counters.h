@@ -11,7 +11,9 @@ struct Counters {
   int64_t graph_launches;
   /// Synchronisations of a stream that had work left.
   int64_t waits;
+  /// Of device and of pinned memory.
   int64_t allocations;
+  int64_t bytes_allocated;
   int64_t bytes_to_device;
   int64_t bytes_to_host;
 };

@@ -120,6 +120,14 @@ const char* nvrtcGetErrorString(nvrtcResult result) {
   return reason_for(result);
 }
 
+nvrtcResult nvrtcGetNumSupportedArchs(int* count) {
+  return nvrtc_call([&] { REAL(nvrtcGetNumSupportedArchs)(count); });
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int* capabilities) {
+  return nvrtc_call([&] { REAL(nvrtcGetSupportedArchs)(capabilities); });
+}
+
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char*,
                                int header_count, const char* const*, const char* const*) {
   return nvrtc_call([&] {

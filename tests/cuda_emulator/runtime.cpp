@@ -1,4 +1,4 @@
-// The runtime's calls for devices, errors, memory and launches. The device is one of sm_80.
+// The runtime's calls for devices, errors, memory and launches. The device has sm_80's limits.
 #include <cstdlib>
 #include <cstring>
 #include <utility>
@@ -18,10 +18,9 @@ namespace {
 void check_side(const void* pointer, size_t bytes, bool on_device, const char* side) {
   const Allocation allocation = allocation_at(pointer);
   const bool fits = allocation.holds(uintptr_t(pointer), bytes);
-  const bool valid = on_device                           ? allocation.space == Space::Device && fits
-                     : allocation.space == Space::Pinned ? fits
-                                                         : pointer && allocation.bytes == 0;
-  if (valid) return;
+  const bool is_pageable = pointer && allocation.space == Space::Pageable;
+  if (allocation.space == (on_device ? Space::Device : Space::Pinned) && fits) return;
+  if (!on_device && is_pageable) return;
   require(false, cudaErrorInvalidValue, "the {} must be {} bytes of {} memory, but is {}", side,
           bytes, on_device ? "device" : "host", describe_address(pointer));
 }
@@ -58,6 +57,7 @@ cudaError_t allocate_call(Space space, void** pointer, size_t bytes) {
   return runtime_call([&] {
     require_no_capture("an allocation");
     ++counters.allocations;
+    counters.bytes_allocated += bytes;
     *pointer = allocate(space, bytes);
   });
 }
@@ -132,7 +132,9 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
     require(attribute == cudaDevAttrComputeCapabilityMajor ||
                 attribute == cudaDevAttrComputeCapabilityMinor,
             cudaErrorInvalidValue, "the attribute {} is not emulated", int{attribute});
-    *value = attribute == cudaDevAttrComputeCapabilityMajor ? 8 : 0;
+    const char* claimed = std::getenv("CUDA_EMULATOR_CAPABILITY");
+    const int capability = claimed ? std::atoi(claimed) : 80;
+    *value = attribute == cudaDevAttrComputeCapabilityMajor ? capability / 10 : capability % 10;
   });
 }
 

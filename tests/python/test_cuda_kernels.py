@@ -1,6 +1,10 @@
 """What the op cases are too small or too tame to reach: threads that share a row, generated
 kernels, many axes, every bit pattern, and faults that only the device can find."""
 
+import os
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -185,6 +189,19 @@ def test_a_generated_chain_gives_the_bits_of_its_ops_one_by_one():
     for rows in (3, 256):
         feeds = {"x": normal(0, rows, 128, dtype=np.float16), "row": normal(1, 128)}
         assert_array_equal(fused.run(feeds)["y"], plain.run(feeds)["y"])
+
+
+def test_a_gpu_that_is_newer_than_nvrtc_interprets_its_chains(is_emulated):
+    if not is_emulated:
+        pytest.skip("only the emulator can claim to be another GPU")
+    program = """
+import numpy as np, plait
+b, x = plait.Builder(), np.arange(100, dtype=np.float32)
+b.output("y", -b.abs(b.input("x", "float32", [100]) - 50))
+assert (plait.Session(b.build(), device="cuda").run({"x": x})["y"] == -abs(x - 50)).all()
+"""
+    settings = {"CUDA_EMULATOR_CAPABILITY": "990", "PLAIT_CUDA_FUSE_FROM": "1"}
+    subprocess.run([sys.executable, "-c", program], env=os.environ | settings, check=True)
 
 
 def test_a_value_with_two_readers_is_not_fused_into_both():

@@ -14,7 +14,7 @@ from test_cuda_training import LOSS, convolutional_net, transformer
 pytestmark = pytest.mark.cuda
 
 # As in tests/cuda_emulator/counters.h.
-COUNTERS = "commands graph_launches waits allocations bytes_to_device bytes_to_host"
+COUNTERS = "commands graph_launches waits allocations bytes_allocated bytes_to_device bytes_to_host"
 # What a run moves besides its feeds and results: a fault's record, the rate, the step, some norms.
 OVERHEAD_BYTES = 512
 
@@ -82,6 +82,15 @@ def test_the_host_waits_for_a_size_that_depends_on_data(traffic_of):
     steady = [traffic_of(run, feeds) for _ in range(3)][-1]
     assert steady.results["y"].tolist() == [[-1, -3]]
     assert (steady.graph_launches, steady.waits, steady.allocations) == (0, 2, 0)
+
+
+def test_a_small_request_after_a_large_one_takes_little_memory(traffic_of):
+    """A feed is staged in pinned memory, and then the few bytes of the result are."""
+    b = plait.Builder()
+    b.output("y", b.gather(b.input("x", "float32", [2**23]), b.input("i", "int64", [])))
+    feeds = {"x": np.zeros(2**23, np.float32), "i": np.array(1)}
+    traffic = traffic_of(plait.Session(b.build(), device="cuda").run, feeds)
+    assert traffic.bytes_allocated < 2.5 * feeds["x"].nbytes  # staged, and on the device
 
 
 def test_tensors_on_the_device_stay_there(traffic_of):
