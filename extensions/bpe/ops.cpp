@@ -59,6 +59,8 @@ void lookup_shape(ShapeContext& c) {
           "merges must be int32[a power of two, 4], got {}", merges);
   require(tables.special_ids.size() == tables.special_tokens.size(),
           "needs an id for each special token");
+  for (const std::string& token : tables.special_tokens)
+    require(!token.empty(), "a special token cannot be empty");
   encode_shape(c);
 }
 
@@ -75,10 +77,13 @@ void lookup_kernel(KernelContext& c) {
   const int64_t pad_id = c.attrs().integer("pad_id");
   parallel_for(rows.size(), 2 * width, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const int64_t length = std::min(std::ssize(rows[i]), width), padding = width - length;
-      std::fill_n(std::copy_n(rows[i].begin(), length, ids.data<int64_t>() + i * width), padding,
-                  pad_id);
-      std::fill_n(std::fill_n(mask.data<int64_t>() + i * width, length, 1), padding, 0);
+      const int64_t length = std::min(std::ssize(rows[i]), width);
+      int64_t* row_ids = ids.data<int64_t>() + i * width;
+      int64_t* row_mask = mask.data<int64_t>() + i * width;
+      std::copy_n(rows[i].begin(), length, row_ids);
+      std::fill(row_ids + length, row_ids + width, pad_id);
+      std::fill_n(row_mask, length, 1);
+      std::fill(row_mask + length, row_mask + width, 0);
     }
   });
   c.set_output(0, std::move(ids));

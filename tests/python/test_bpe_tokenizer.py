@@ -135,6 +135,23 @@ def test_a_file_of_version_1_runs():
     assert results["decoded"].tolist() == ["ab cab"]
 
 
+def test_a_stored_tokenizer_json_loads():
+    """plait-bpe wrote it, for the first 300 tokens of m050."""
+    stored = bpe.Tokenizer(DATA / "tokenizer_v1.json")
+    peer = tokenizers.Tokenizer.from_file(str(DATA / "tokenizer_v1.json"))
+    assert stored.vocabulary == TOKENIZER.vocabulary[:300]
+    assert stored.encode_batch(TEXTS) == [encoding.ids for encoding in peer.encode_batch(TEXTS)]
+
+
+def test_lookup_refuses_an_empty_special_token():
+    """It would be found at the start of every text, and end it there."""
+    b = plait.Builder()
+    tables = {"byte_ids": np.arange(256, dtype=np.int32), "merges": np.full((1, 4), -1, np.int32)}
+    text = b.input("text", "string", [1])
+    with pytest.raises(plait.Error, match="a special token cannot be empty"):
+        b.op("ai.plait.bpe.Lookup", [text], special_tokens=[""], special_ids=[0], **tables)
+
+
 def encode_with(**attributes):
     b = plait.Builder()
     text = b.input("text", "string", [1])
