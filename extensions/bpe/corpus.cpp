@@ -30,7 +30,9 @@ constexpr Suffix kSuffixes[] = {
 };
 
 const Suffix* suffix_of(std::string name) {
-  for (char& letter : name) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
+  for (char& letter : name) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
   if (name.ends_with(".gz")) name.resize(name.size() - 3);
   for (const Suffix& suffix : kSuffixes) {
     if (name.ends_with(suffix.text)) return &suffix;

@@ -80,7 +80,10 @@ FolderWriter::FolderWriter(std::string folder)
 
 FolderWriter::~FolderWriter() {
   // The names are fixed, so this also clears away what a process that was killed left.
-  for (size_t i = 0; ::unlink(temporary_path(i).c_str()) == 0 || i < staged_.size();) ++i;
+  for (size_t i = 0;; ++i) {
+    const bool was_there = ::unlink(temporary_path(i).c_str()) == 0;
+    if (!was_there && i >= staged_.size()) break;
+  }
   ::close(lock_);
 }
 

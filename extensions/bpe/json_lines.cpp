@@ -76,11 +76,15 @@ class RowScanner {
     fail("a list or an object is not closed");
   }
 
+  size_t end_of_value() const {
+    if (rest_[0] == '"') return end_of_string(0);
+    if (rest_[0] == '[' || rest_[0] == '{') return end_of_container();
+    return rest_.find_first_of(",:} \t");
+  }
+
   std::string_view take_value() {
     require(!is_finished(), "the object does not end on this line, as JSON Lines needs");
-    const size_t end = rest_[0] == '"'                      ? end_of_string(0)
-                       : rest_[0] == '[' || rest_[0] == '{' ? end_of_container()
-                                                            : rest_.find_first_of(",:} \t");
+    const size_t end = end_of_value();
     require(end > 0, "a name or a value is missing");
     const std::string_view value = rest_.substr(0, end);
     rest_.remove_prefix(value.size());

@@ -72,9 +72,9 @@ std::string TextReader::read_bytes() {
 }
 
 void TextReader::detect_encoding(std::string& bytes) {
-  encoding_ = bytes.starts_with("\xFF\xFE")   ? Encoding::Utf16LittleEndian
-              : bytes.starts_with("\xFE\xFF") ? Encoding::Utf16BigEndian
-                                              : Encoding::Utf8;
+  encoding_ = Encoding::Utf8;
+  if (bytes.starts_with("\xFF\xFE")) encoding_ = Encoding::Utf16LittleEndian;
+  if (bytes.starts_with("\xFE\xFF")) encoding_ = Encoding::Utf16BigEndian;
   if (encoding_ != Encoding::Utf8) bytes.erase(0, 2);
   if (bytes.starts_with(kByteOrderMark)) bytes.erase(0, kByteOrderMark.size());
 }

@@ -32,7 +32,7 @@ size_t valid_size(std::string_view text) {
 void append_utf8(std::string& text, char32_t code) {
   if (code < 0x80) return text.push_back(static_cast<char>(code));
   if (is_high_surrogate(code) || is_low_surrogate(code)) code = kReplacementCharacter;
-  const int size = code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+  const int size = 2 + (code >= 0x800) + (code >= 0x10000);
   text.push_back(static_cast<char>(0xFF00 >> size | code >> 6 * (size - 1)));
   for (int shift = 6 * (size - 2); shift >= 0; shift -= 6)
     text.push_back(static_cast<char>(0x80 | (code >> shift & 0x3F)));

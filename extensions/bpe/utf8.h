@@ -20,10 +20,13 @@ inline Character first_character(std::string_view text) {
   const unsigned char lead = text[0];
   if (lead < 0x80) return {lead, 1, true};
   if (lead < 0xC2 || lead > 0xF4) return {kReplacementCharacter, 1, false};
-  const int size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  const int size = 2 + (lead >= 0xE0) + (lead >= 0xF0);
   // The second byte's range rules out overlong forms, surrogates and codes past U+10FFFF.
-  unsigned char lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  unsigned char highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  unsigned char lowest = 0x80, highest = 0xBF;
+  if (lead == 0xE0) lowest = 0xA0;
+  if (lead == 0xF0) lowest = 0x90;
+  if (lead == 0xED) highest = 0x9F;
+  if (lead == 0xF4) highest = 0x8F;
   char32_t code = lead & (0x7F >> size);
   for (int i = 1; i < size; ++i, lowest = 0x80, highest = 0xBF) {
     const unsigned char byte = i < std::ssize(text) ? text[i] : 0;

@@ -39,7 +39,8 @@ TRANSDUCER_INLINE Exits ways_on(const Extent& sequence, const LatticeCell* latti
                                 int64_t u) {
   const LatticeCell* cell = lattice + sequence.index(t, u);
   const bool last_frame = t + 1 == sequence.frames, last_label = u + 1 == sequence.width;
-  const double after_blank = !last_frame ? cell[sequence.width].beta : last_label ? 0 : kImpossible;
+  const double beyond_last_frame = last_label ? 0 : kImpossible;
+  const double after_blank = last_frame ? beyond_last_frame : cell[sequence.width].beta;
   return {cell->blank + after_blank, last_label ? kImpossible : cell->emit + cell[1].beta};
 }
 

@@ -123,7 +123,8 @@ kernels::Combine reduction_of(const Attributes& attrs) {
   const std::string& name = attrs.text("reduction");
   if (name == "none") return Last;
   if (name == "add") return Sum;
-  return name == "mul" ? Product : name == "max" ? Max : Min;
+  if (name == "mul") return Product;
+  return name == "max" ? Max : Min;
 }
 
 template <Items (*find)(const KernelContext&)>

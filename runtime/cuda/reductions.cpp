@@ -17,6 +17,12 @@ constexpr int64_t kThreadsToFillDevice = 1 << 17;
 // ...or each has only this many terms.
 constexpr int64_t kFewestTerms = 64;
 
+// The type of a part's result. Floats stay as the kernel has combined them, so they round once.
+DType partial_type(DType dtype) {
+  if (is_float(dtype)) return DType::Float64;
+  return dtype == DType::Bool ? DType::Int64 : widened(dtype);
+}
+
 Kernel reduction_kernel(Combine combine) {
   return [combine](KernelContext& c) {
     const Tensor& x = c.input(0);
@@ -74,10 +80,7 @@ void reduce(Combine combine, const Tensor& x, const Shape& kept_shape, Tensor& y
       1);
   if (pass.parts == 1) return launch(pass);
 
-  const DType exact = is_float(x.dtype())        ? DType::Float64
-                      : x.dtype() == DType::Bool ? DType::Int64
-                                                 : widened(x.dtype());
-  const Tensor partial = temporary(exact, {pass.parts, results});
+  const Tensor partial = temporary(partial_type(x.dtype()), {pass.parts, results});
   pass.y = array_of(partial);
   launch(pass);
   reduce(combine == Combine::SumOfSquares ? Combine::Sum : combine, partial, {1, results}, y);

@@ -45,6 +45,12 @@ void add_rows(const void* rows, int count, int64_t width, void* result) {
   }
 }
 
+auto adder_for(DType dtype) {
+  if (dtype == DType::BFloat16) return add_rows<BFloat16>;
+  if (dtype == DType::Float64) return add_rows<Number<double>>;
+  return add_rows<Number<float>>;
+}
+
 class HostLink final : public Link {
  public:
   explicit HostLink(Communicator& communicator) : communicator_(communicator) {}
@@ -82,9 +88,7 @@ class HostLink final : public Link {
   void sum(Sum task) {
     Tensor& rows = task.rows;
     communicator_.all_to_all(rows.raw(), received_.raw(), row_bytes(rows));
-    const auto add = rows.dtype() == DType::BFloat16  ? add_rows<BFloat16>
-                     : rows.dtype() == DType::Float64 ? add_rows<Number<double>>
-                                                      : add_rows<Number<float>>;
+    const auto add = adder_for(rows.dtype());
     add(received_.raw(), communicator_.size(), rows.dim(1), row_of(rows, communicator_.rank()));
     if (!task.own_row_only) gather(rows, nullptr);
   }

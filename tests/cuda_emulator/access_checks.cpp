@@ -73,12 +73,15 @@ int find_image(dl_phdr_info* info, size_t, void* function) {
   return 1;
 }
 
+const char* name_of(Kind kind) {
+  if (kind == Kind::Concurrent) return "an access";
+  return kind == Kind::Read ? "a read" : "a write";
+}
+
 [[noreturn, gnu::cold]] void reject(const Access& access, cudaError_t status,
                                     const std::string& why) {
-  const char* verb = access.kind == Kind::Read    ? "a read"
-                     : access.kind == Kind::Write ? "a write"
-                                                  : "an access";
-  abort_launch(status, text("{} of {} bytes {}", verb, access.bytes, why), access.instruction);
+  abort_launch(status, text("{} of {} bytes {}", name_of(access.kind), access.bytes, why),
+               access.instruction);
 }
 
 // Whether no barrier lies between then and now. Nothing orders the blocks of a launch, so in

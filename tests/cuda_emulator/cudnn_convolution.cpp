@@ -170,6 +170,9 @@ cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t descripto
   return cudnn_call([&] { convolutions[descriptor].math = math; });
 }
 
+// Each routine has three entry points. They differ only in the signatures that cuDNN gives them,
+// and all hand their operands to Convolution in the order x, w, y.
+
 // Forward
 
 cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(

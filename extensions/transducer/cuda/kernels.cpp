@@ -77,6 +77,7 @@ JointInputs joint_inputs(const KernelContext& c) {
 }
 
 void draw_keep(KernelContext& c) {
+  // A stream holds nothing but its key.
   const auto key = std::bit_cast<uint64_t>(RandomStream(c));
   check(launch_draw(key, c.attrs().real("dropout_prob"), static_cast<bool*>(c.output().raw()),
                     c.output().size(), stream_of(c)));

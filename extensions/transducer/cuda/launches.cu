@@ -68,7 +68,11 @@ __device__ Cell cell_at(const Batch& batch, int64_t row) {
   int64_t b = 0;
   for (int64_t end = batch.sequences; end - b > 1;) {
     const int64_t middle = (b + end) / 2;
-    (batch.extents[middle].start <= row ? b : end) = middle;
+    if (batch.extents[middle].start <= row) {
+      b = middle;
+    } else {
+      end = middle;
+    }
   }
   const Extent sequence = batch.extents[b];
   const int64_t within = row - sequence.start;
@@ -77,7 +81,8 @@ __device__ Cell cell_at(const Batch& batch, int64_t row) {
 
 // The joint
 
-// RandomStream::uniform, which only the host can call.
+// RandomStream::uniform, which only the host can call. The two must give the same numbers, as
+// test_a_seed_drops_the_same_elements_on_cuda checks.
 __global__ void draw(uint64_t key, double probability, bool* keep, int64_t count) {
   for (int64_t i = thread_number(); i < count; i += thread_count()) {
     uint64_t x = key + i * uint64_t{0x9E3779B97F4A7C15};
@@ -240,7 +245,8 @@ __global__ void loss_grad(LossInputs in, const Summary<Wide<T>>* summaries, cons
       W slope = in.takes_logits ? weight * exp(W(x[v]) - summary.normalizer.top) : 0;
       if (v == in.blank) slope -= summary.blank;
       if (v == label) slope -= emit;
-      dx[v] = T(d * (slope > limit ? limit : slope < -limit ? -limit : slope));
+      if (fabs(slope) > limit) slope = copysign(limit, slope);
+      dx[v] = T(d * slope);
     }
   }
 }
