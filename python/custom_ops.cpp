@@ -120,9 +120,9 @@ class PythonRules {
           c.set_shape(i, to_dims(shapes[i]));
         }
         require(c.output(i).dtype != DType::Undefined,
-                "the signature leaves the type of output {} open, so its shape rule must return a "
-                "plait.Type",
-                i);
+                "the signature leaves the type of output '{}' open: name one there, as in "
+                "'{}[float32]', or give a shape rule that returns a plait.Type",
+                signature_.output(i).name, signature_.output(i).name);
       }
     });
   }
@@ -199,6 +199,11 @@ std::string define_op(const std::string& signature, nb::handle object, bool is_c
   const auto define = [&](OpRegistry& r) {
     Op& op = as_op(r.define(signature));
     name = op.name();
+    for (const char* keyword : {"name", "outputs"}) {
+      require(!op.signature.attribute(keyword),
+              "the op {} cannot have an attribute '{}', which is a keyword of Builder.op", name,
+              keyword);
+    }
     const auto rules = std::make_shared<PythonRules>(op.signature, object);
     if (is_composite) {
       op.decompose([=](Builder& b, const OpCall& call) { return rules->decompose(b, call); });
@@ -219,7 +224,11 @@ Strings check(const std::string& op, const nb::sequence& inputs, const nb::dict&
               nb::handle reference, int outputs, std::optional<double> tolerance) {
   const Signature& signature = registry().get(op).signature;
   std::vector<Tensor> tensors;
-  for (const nb::handle input : inputs) tensors.push_back(to_tensor(input));
+  try {
+    for (const nb::handle input : inputs) tensors.push_back(to_tensor(input));
+  } catch (...) {
+    rethrow_about(message("{}: input {}", op, tensors.size()));
+  }
   OpCheckOptions options{to_attributes(signature, attributes), {}, outputs, tolerance};
   const auto expected = [&](const std::vector<Tensor>& given) {
     return with_python([&] {

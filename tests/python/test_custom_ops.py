@@ -240,12 +240,56 @@ def test_a_kernel_may_keep_and_change_its_arrays():
         ("test.F(x..., z) -> y", "must come last"),
         ("test.F(x z) -> y", "malformed parameter"),
         ("test.F(x) -> y?", "cannot be optional"),
+        ("test.F(x[float32) -> y", "brackets do not match"),
+        ("test.F(x]) -> y", "brackets do not match"),
+        ("test.F<float(x) -> y", "needs to end with '>'"),
+        ("test.F(x[]) -> y", "names no types"),
+        ("test.F(x; n = 3) -> y", "'name: kind'"),
+        ("test.F(x; n: int =) -> y", "'name: kind'"),
+        ("test.F(x; n: int, n: float) -> y", "two attributes named 'n'"),
+        ("test.F(x; n: int = 99999999999999999999) -> y", "out of range"),
+        ("test.F(x; n: ints = 3) -> y", "not a list"),
+        ("test.F(x; n: bool = yes) -> y", "not true or false"),
+        ("test.F(x; n: string = 'a) -> y", "quote is not closed"),
+        ("test.F(x; name: string) -> y", "keyword of Builder.op"),
         (np.sin, "needs a signature"),
     ],
 )
 def test_a_bad_definition_is_refused(signature, message):
     with pytest.raises(plait.Error, match=message):
         plait.op(signature)(np.sin)
+
+
+def test_a_signature_may_be_laid_out_freely_and_quote_its_defaults():
+    signature = """
+        test.Loose <float> (
+        \tx, bias [float] ?;
+            on: bool = True, glue: string = ",) ->", none: string = '', words: strings = ["a]", b],
+        )->y
+    """
+    seen = {}
+
+    @plait.op(signature)
+    def loose(x, bias, **attributes):
+        seen.update(attributes)
+        return x
+
+    np.testing.assert_array_equal(run(model_of(loose)), X)
+    assert seen == {"on": True, "glue": ",) ->", "none": "", "words": ["a]", "b"]}
+
+
+@pytest.mark.parametrize("shape", [("n", 3), None])
+@pytest.mark.parametrize("inputs", ["x[float64]", "x[float]", "x[float64], z[float64]?"])
+def test_an_output_has_the_only_type_that_the_inputs_offer(inputs, shape):
+    model = model_of(plait.op(f"test.Typed({inputs}) -> y")(lambda x, z=None: -x), shape)
+    assert model.outputs[0].dtype == np.float64
+    np.testing.assert_array_equal(run(model), -X, strict=True)
+
+
+def test_an_output_whose_type_is_left_open_is_named():
+    unclear = plait.op("test.Unclear(x[float], steps[int64]?) -> y")(np.roll)
+    with pytest.raises(plait.Error, match=r"type of output 'y' open.*'y\[float32\]'"):
+        model_of(unclear)
 
 
 def test_defining_an_op_again_leaves_earlier_models_alone():
