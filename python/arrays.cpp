@@ -113,6 +113,13 @@ nb::object view_of_dlpack(nb::handle value) {
                     strides.data(), source.data(), source);
 }
 
+// PyTorch conjugates and negates by setting a flag, which DLPack does not carry. Other values, and
+// tensors without the flags, are returned as they are.
+nb::object with_flags_applied(nb::handle value) {
+  if (PyArray_Check(value.ptr()) || !nb::hasattr(value, "resolve_neg")) return nb::borrow(value);
+  return value.attr("resolve_conj")().attr("resolve_neg")();
+}
+
 // Python's numbers may become any type that is as high in this order.
 int generality(DType dtype) {
   if (dtype == DType::Bool) return 0;
@@ -120,9 +127,27 @@ int generality(DType dtype) {
   return is_float(dtype) ? 2 : 3;
 }
 
+std::span<PyObject* const> objects_in(nb::handle dense) {
+  return {static_cast<PyObject**>(PyArray_DATA(as_array(dense))),
+          static_cast<size_t>(PyArray_SIZE(as_array(dense)))};
+}
+
+// NumPy keeps an integer of more than 64 bits as an object.
+bool holds_huge_integers(nb::handle array) {
+  if (!PyArray_ISOBJECT(as_array(array))) return false;
+  const nb::object dense = dense_array(array, DType::String);
+  return std::ranges::all_of(objects_in(dense), [](PyObject* item) {
+    return item && (PyLong_Check(item) || PyFloat_Check(item));
+  });
+}
+
 nb::object array_from_literal(nb::handle literal, DType expected) {
   if (expected == DType::String) return dense_array(literal, expected);
   nb::object array = checked(PyArray_FROM_O(literal.ptr()));
+  if (holds_huge_integers(array)) {
+    require(!is_integer(expected), "needs {}, got an integer that is out of its range", expected);
+    array = dense_array(literal, DType::Float64);
+  }
   if (expected == DType::Undefined) return array;
   const DType found = dtype_of_array(array);
   const bool fits = found != DType::String && generality(found) <= generality(expected);
@@ -150,9 +175,14 @@ nb::object to_array(nb::handle value, DType expected) {
 Tensor read_strings(nb::handle array) {
   const nb::object objects = dense_array(array, DType::String);
   Tensor tensor(DType::String, shape_of_array(objects));
-  auto* const* items = static_cast<PyObject**>(PyArray_DATA(as_array(objects)));
-  std::transform(items, items + tensor.size(), tensor.data<std::string>(),
-                 [](PyObject* item) { return to_string(item ? item : Py_None); });
+  std::ranges::transform(objects_in(objects), tensor.data<std::string>(), [](PyObject* item) {
+    if (!item) item = Py_None;
+    if (!PyUnicode_Check(item) && !PyBytes_Check(item)) {
+      fail("an array of objects is read as text, so each item needs a string, got {}",
+           class_name(item));
+    }
+    return to_string(item);
+  });
   return tensor;
 }
 
@@ -215,9 +245,12 @@ Tensor Borrower::read(nb::handle value, const Type& expected) {
   if (value.is_none()) return {};
   if (expected.kind == Kind::Sequence) return read_sequence(value, expected);
   if (expected.kind == Kind::Map) return read_map(value, expected);
-  if (!PyArray_Check(value.ptr()) && lies_on_cuda(value))
-    return device_tensors_ == DeviceTensors::Stay ? read_cuda(value) : read_cuda(value).to_host();
-  nb::object array = to_array(value, expected.dtype);
+  const nb::object source = with_flags_applied(value);
+  if (!PyArray_Check(source.ptr()) && lies_on_cuda(source)) {
+    const Tensor tensor = read_cuda(source);
+    return device_tensors_ == DeviceTensors::Stay ? tensor : tensor.to_host();
+  }
+  nb::object array = to_array(source, expected.dtype);
   const DType dtype = dtype_of_array(array);
   if (dtype == DType::String) return read_strings(array);
   if (!is_dense(array)) array = dense_array(array, dtype);
@@ -264,6 +297,7 @@ NamedTensors Borrower::read_feeds(nb::handle feeds, std::span<const Port> inputs
 
 Tensor Borrower::write(nb::handle buffer) {
   import_numpy();
+  require(with_flags_applied(buffer).is(buffer), "the tensor is a conjugated or negated view");
   const bool is_numpy = PyArray_Check(buffer.ptr());
   if (!is_numpy && lies_on_cuda(buffer)) return cuda_buffer(buffer);
   if (!is_numpy && !nb::hasattr(buffer, "__dlpack__")) {

@@ -6,10 +6,24 @@
 namespace plait::python {
 namespace {
 
+// Python's own numbers in the place of NumPy's and PyTorch's, whose floats a cast would truncate.
+nb::object plain(nb::handle value) {
+  return nb::hasattr(value, "tolist") ? value.attr("tolist")() : nb::borrow(value);
+}
+
+nb::object with_plain_items(nb::handle value) {
+  if (!is_list(value)) return plain(value);
+  nb::list items;
+  for (const nb::handle item : value) items.append(plain(item));
+  return items;
+}
+
 template <class T>
 T cast_or_fail(nb::handle value, const char* wanted) {
   T result{};
-  if (!nb::try_cast(value, result)) fail("needs {}, got {}", wanted, to_string(nb::repr(value)));
+  if (!nb::try_cast(with_plain_items(value), result)) {
+    fail("needs {}, got {}", wanted, to_string(nb::repr(value)));
+  }
   return result;
 }
 
@@ -19,8 +33,8 @@ Attribute to_attribute(nb::handle value, AttributeKind kind) {
     case AttributeKind::Bool:
       return cast_or_fail<int64_t>(value, "an integer or a boolean");
     case AttributeKind::DType:
-      return PyLong_Check(value.ptr()) ? Attribute(cast_or_fail<int64_t>(value, "an element type"))
-                                       : Attribute(to_dtype(value));
+      if (PyLong_Check(value.ptr())) return cast_or_fail<int64_t>(value, "an element type");
+      return to_dtype(value);
     case AttributeKind::Float:
       return cast_or_fail<double>(value, "a number");
     case AttributeKind::String:

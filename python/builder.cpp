@@ -39,7 +39,7 @@ Operand to_operand(nb::handle operand, bool may_be_text) {
 
 bool may_be_text(const Signature& signature, size_t position) {
   if (signature.inputs.empty()) return false;
-  const Parameter& parameter = signature.inputs[std::min(position, signature.inputs.size() - 1)];
+  const Parameter& parameter = signature.input(position);
   return (parameter.types ? *parameter.types : signature.shared).allows(DType::String);
 }
 
@@ -83,7 +83,12 @@ Value apply(const char* op, const Value& self, nb::handle other, bool reflected)
     Scope& others = Scope::of(nb::cast<const Value&>(other));
     if (others.depth() > scope->depth()) scope = &others;
   }
-  Operands operands{self, to_operand(other, /*may_be_text=*/false)};
+  Operands operands{self, Operand()};
+  try {
+    operands[1] = to_operand(other, /*may_be_text=*/false);
+  } catch (...) {
+    rethrow_about(op);
+  }
   if (reflected) std::swap(operands[0], operands[1]);
   return scope->builder().op(op, operands);
 }

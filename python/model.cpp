@@ -5,6 +5,7 @@
 namespace plait::python {
 namespace {
 
+// As a model's source, bytes are the file's content, and not its path.
 bool is_path(nb::handle source) {
   return nb::isinstance<nb::str>(source) || nb::hasattr(source, "__fspath__");
 }
@@ -75,7 +76,9 @@ void bind_port(nb::module_& m) {
 }  // namespace
 
 std::string to_path(nb::handle path) {
-  if (!is_path(path)) fail("needs a path, got {}", class_name(path));
+  if (!is_path(path) && !nb::isinstance<nb::bytes>(path)) {
+    fail("needs a path, got {}", class_name(path));
+  }
   std::string bytes = to_string(nb::module_::import_("os").attr("fsencode")(path));
   require(bytes.find('\0') == std::string::npos, "a path cannot hold a null character");
   return bytes;

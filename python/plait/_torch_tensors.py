@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from plait._core import Error, Session
+from plait._core import CudaArray, Error, Session
 
 
 def dtype_name(tensor: torch.Tensor) -> str:
@@ -16,6 +16,8 @@ def dtype_name(tensor: torch.Tensor) -> str:
 
 def to_torch(array: Any) -> torch.Tensor:
     """A tensor over the array's memory."""
+    if isinstance(array, CudaArray):
+        return torch.from_dlpack(array)
     dtype = getattr(torch, getattr(getattr(array, "dtype", None), "name", ""), None)
     if not isinstance(dtype, torch.dtype):
         raise Error(f"PyTorch has no tensor for {getattr(array, 'dtype', type(array).__name__)}")

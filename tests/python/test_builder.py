@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import os
 import pickle
 
 import numpy as np
@@ -44,6 +45,15 @@ def test_a_model_is_built_saved_loaded_and_run(tmp_path):
             source, device="cpu", threads=None, precision="fp32", optimize=True, outputs=None
         )
         assert_allclose(session.run({"x": batch})["y"], np.maximum(batch @ array, 0), atol=1e-4)
+
+
+@pytest.mark.parametrize("spell", [os.fsencode, os.fsdecode])
+def test_a_path_may_hold_any_bytes(spell, tmp_path):
+    b = plait.Builder()
+    b.output("y", b.constant(7))
+    path = tmp_path / os.fsdecode("naïve ".encode() + b"\xff")
+    b.build().save(spell(path))
+    assert plait.Session(path).run({})["y"] == 7
 
 
 @pytest.mark.parametrize("source", [3, "no/such/model.onnx", b"not a model", "a\0b"])
@@ -98,6 +108,7 @@ def test_numbers_adapt_and_arrays_do_not():
     b = plait.Builder()
     half, small = b.input("half", "float16", [2]), b.input("small", "int8", [2])
     assert ((half * 2).dtype, (small + [1, 2]).dtype) == (np.float16, np.int8)
+    assert (b.cast(half, "float32") * 10**20).dtype == np.float32
     assert b.equal(b.input("word", "string", [2]), "cat").dtype == bool
     assert b.reshape(b.reduce_sum(half), []).shape == ()
     with pytest.raises(plait.Error, match="float16.*float64"):
@@ -150,6 +161,9 @@ MISTAKES = {
     "NoSuchOp": lambda b, x: b.op("NoSuchOp", [x]),
     "no attribute 'axes'": lambda b, x: b.op("Softmax", [x], axes=[0]),
     "attribute 'axis': needs an integer": lambda b, x: b.softmax(x, axis=0.5),
+    "'axis'.*float32": lambda b, x: b.softmax(x, axis=np.float32(0.5)),
+    "'perm'.*1.5": lambda b, x: b.transpose(x, np.float32([1.5, 0])),
+    "Mul.*inhomogeneous": lambda b, x: x * [[1], [1, 2]],
     "attribute 'perm'": lambda b, x: b.transpose(x, "10"),
     "needs its input 'b'": lambda b, x: b.op("Add", [x]),
     "list of inputs": lambda b, x: b.op("Relu", x),

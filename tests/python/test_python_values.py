@@ -93,7 +93,8 @@ def test_inputs_and_buffers_are_used_where_they_lie(wrap):
 @pytest.mark.parametrize(
     ("dtype", "x"),
     [("float32", [[1, 2.5]]), ("float16", 3), ("int64", 2**62 + 1), ("uint8", (1, 255))]
-    + [("bool", True), ("int32", []), ("uint64", [2**64 - 1]), ("int16", range(3))],
+    + [("bool", True), ("int32", []), ("uint64", [2**64 - 1]), ("int16", range(3))]
+    + [("float32", [10**20, 0.5])],
 )
 def test_python_numbers_take_the_input_type(dtype, x):
     assert_array_equal(echo(dtype)(x), np.array(x, dtype), strict=True)
@@ -112,6 +113,8 @@ def test_python_numbers_take_the_input_type(dtype, x):
         ("float32", None, "missing"),
         ("float32", np.zeros(2, "datetime64[s]"), "datetime"),
         ("string", [1], "int"),
+        ("int64", 10**20, "out of its range"),
+        ("float32", np.array([1.5], object), "array of objects.*float"),
     ],
 )
 def test_a_wrong_value_names_the_input(dtype, x, cause):

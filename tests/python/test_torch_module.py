@@ -31,6 +31,19 @@ def test_importing_plait_does_not_import_pytorch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_lazily_conjugated_and_negated_tensors_keep_their_values():
+    conjugated = torch.tensor([1 + 2j, 3 - 4j]).conj()
+    negated = conjugated.imag
+    b = plait.Builder()
+    b.output("z", b.constant(conjugated))
+    b.output("y", b.identity(b.input("x", "float32", [None])))
+    session = plait.Session(b.build())
+    results = session.run({"x": negated})
+    assert (results["z"].tolist(), results["y"].tolist()) == ([1 - 2j, 3 + 4j], [-2, 4])
+    with pytest.raises(plait.Error, match="output 'y'.*negated view"):
+        session.run({"x": [1]}, out={"y": negated[:1]})
+
+
 def test_first_and_second_derivatives():
     module = plait.torch.Module(layer())
     assert sorted(module.state_dict()) == ["fc.weight", "forward_"]
