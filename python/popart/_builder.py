@@ -18,7 +18,7 @@ from popart._hints import Hints
 from popart._onnx_opset import AiOnnxOpset
 from popart._protos import DEFAULT_OPSET, ONNX, OPSETS, FilePath, ModelSource
 from popart._recording import Recording
-from popart._tensor_info import TensorInfo, is_float
+from popart._tensor_info import TensorInfo, is_float, native_array
 
 
 def _opset_property(version: int) -> property:
@@ -124,7 +124,7 @@ class Builder(Hints):
         """A weight. It belongs to the main graph, whichever builder adds it."""
         root = self._graph.root
         id = root.new_id(debugContext or "init_input", self._graph.name_scopes)
-        return root.add_weight(id, np.asarray(initVal))
+        return root.add_weight(id, native_array(initVal))
 
     def addOutputTensor(self, outputName: str) -> None:
         self._graph.require_id(outputName)

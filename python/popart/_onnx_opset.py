@@ -15,7 +15,7 @@ from onnx.defs import OpSchema
 from popart._errors import popart_exception, require
 from popart._protos import ONNX, attribute_value, schema_of
 from popart._recording import Recording
-from popart._tensor_info import to_data_type
+from popart._tensor_info import native_array, to_data_type
 
 _KEYWORD_OPS = ("And", "If", "Not", "Or", "Xor")
 # The ops whose callers always get every output. Others with several take `num_outputs`.
@@ -83,7 +83,7 @@ class AiOnnxOpset:
         if len(args) > len(names) or not set(options) <= set(names):
             raise TypeError(f"constant() takes a value, and then {' and '.join(names)}")
         require(not options.get("is_value_sparse"), "Sparse constants are not supported")
-        attributes = {"value": np.asarray(value)}
+        attributes = {"value": native_array(value)}
         name = options.get("debugContext", "")
         return self._graph.add_node(ONNX, "Constant", [], attributes, name=name)[0]
 

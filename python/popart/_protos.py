@@ -1,8 +1,11 @@
 """ONNX's messages, in which the Builder records a model: files, schemas and attributes."""
 
+import contextlib
 import functools
 import numbers
 import os
+import shutil
+import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,7 +16,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, helper, inliner, numpy_helper
 
 from popart._errors import popart_exception, require
-from popart._tensor_info import TensorInfo, to_numpy_type
+from popart._tensor_info import TensorInfo, native_array, to_numpy_type
 
 ONNX = "ai.onnx"
 GRAPHCORE = "ai.graphcore"
@@ -21,8 +24,9 @@ DEFAULT_OPSET = 10
 OPSETS = range(6, 12)
 _BODY_OPSET = "popart.opset"
 
-FilePath: TypeAlias = str | os.PathLike[str]
-ModelSource: TypeAlias = bytes | FilePath
+FilePath: TypeAlias = str | bytes | os.PathLike[str]
+# Here bytes are the model itself.
+ModelSource: TypeAlias = FilePath
 
 # Files of weights that this process wrote. Others are read only from the model's own folder.
 _own_side_files: set[Path] = set()
@@ -34,11 +38,11 @@ def read_model(source: ModelSource) -> onnx.ModelProto:
         data = source if isinstance(source, bytes) else Path(source).read_bytes()
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
         require(model.HasField("graph"), "Failed to load a model: it has no graph")
-        folder = Path.cwd() if isinstance(source, bytes) else Path(source).resolve().parent
+        folders = _folders_of(source)
         for graph in graphs_in(model.graph):
             for tensor in graph.initializer:
                 if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                    _read_side_file(tensor, folder)
+                    _read_side_file(tensor, folders)
         if model.functions:
             model = inliner.inline_local_functions(model)
     except (OSError, DecodeError, ValueError, RuntimeError) as error:
@@ -46,11 +50,22 @@ def read_model(source: ModelSource) -> onnx.ModelProto:
     return model
 
 
-def _read_side_file(tensor: onnx.TensorProto, folder: Path) -> None:
+def _folders_of(source: ModelSource) -> list[Path]:
+    """Where a model's weights may lie: beside it, and if it is a link, beside what that names.
+
+    In a Hugging Face cache, a model and its weights are both links into one folder of blobs.
+    """
+    if isinstance(source, bytes):
+        return [Path.cwd()]
+    return [Path(source).parent.resolve(), Path(source).resolve().parent]
+
+
+def _read_side_file(tensor: onnx.TensorProto, folders: list[Path]) -> None:
     place = {entry.key: entry.value for entry in tensor.external_data}
-    path = (folder / place.get("location", "")).resolve()
+    candidates = [(folder / place.get("location", "")).resolve() for folder in folders]
+    path = next(filter(Path.exists, candidates), candidates[0])
     require(
-        path.is_relative_to(folder) or path in _own_side_files,
+        any(map(path.is_relative_to, folders)) or path in _own_side_files,
         f"The data of '{tensor.name}' is in '{path}', outside the model's folder",
     )
     with path.open("rb") as file:
@@ -61,15 +76,30 @@ def _read_side_file(tensor: onnx.TensorProto, folder: Path) -> None:
 
 
 def write_file(path: FilePath, data: bytes) -> None:
-    """Replaces a file whole, or not at all."""
-    partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
+    """Replaces a file whole, or not at all. A link is followed, and a pipe is only written to."""
+    name = Path(os.fsdecode(path))
     try:
-        partial.write_bytes(data)
-        partial.replace(path)
+        if name.exists() and not name.is_file():
+            name.write_bytes(data)
+        else:
+            _replace_file(name.resolve(), data)
     except OSError as error:
-        if partial.exists():
+        raise popart_exception(f"Failed to write '{name}': {error.strerror}") from error
+
+
+def _replace_file(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
             partial.unlink()
-        raise popart_exception(f"Failed to write '{path}': {error.strerror}") from error
 
 
 def write_side_file(tensors: list[onnx.TensorProto], path: FilePath) -> list[onnx.TensorProto]:
@@ -80,13 +110,13 @@ def write_side_file(tensors: list[onnx.TensorProto], path: FilePath) -> list[onn
         raw = numpy_helper.to_array(tensor).tobytes()
         reference = onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
         reference.data_location = onnx.TensorProto.EXTERNAL
-        place = {"location": os.fspath(path), "offset": len(data), "length": len(raw)}
+        place = {"location": os.fsdecode(path), "offset": len(data), "length": len(raw)}
         for key, value in place.items():
             reference.external_data.add(key=key, value=str(value))
         references.append(reference)
         data += raw
     write_file(path, bytes(data))
-    _own_side_files.add(Path(path).resolve())
+    _own_side_files.add(Path(os.fsdecode(path)).resolve())
     return references
 
 
@@ -187,7 +217,7 @@ def make_attribute(name: str, value: Any, schema: onnx.defs.OpSchema | None) -> 
     kind: Any = int(declared.type) if declared else _kind_of(value)
     try:
         if kind == AttributeProto.TENSOR and not isinstance(value, onnx.TensorProto):
-            value = numpy_helper.from_array(np.asarray(value))
+            value = numpy_helper.from_array(native_array(value))
         elif kind in _CONVERSIONS:
             value = _CONVERSIONS[kind](value)
         return helper.make_attribute(name, value, attr_type=kind)

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from popart._errors import require
-from popart._tensor_info import Array, TensorInfo, to_numpy_type
+from popart._tensor_info import Array, TensorInfo, native_array, to_numpy_type
 
 
 def _referenced(arrays: Mapping[str, npt.ArrayLike], holder: str) -> dict[str, Array]:
@@ -34,7 +34,7 @@ def _samples(id: str, array: Array, info: TensorInfo, count: int) -> Array:
 
 
 def readable(id: str, array: Array, info: TensorInfo, count: int = 1) -> Array:
-    dtype = to_numpy_type(info.dataType())
+    array, dtype = native_array(array), to_numpy_type(info.dataType())
     if array.dtype == np.int64 and dtype == np.int32:
         array = array.astype(dtype)
     require(array.dtype == dtype, f"Tensor '{id}' is {dtype}, but its array is {array.dtype}")

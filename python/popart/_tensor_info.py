@@ -44,6 +44,12 @@ def to_numpy_type(kind: TypeLike) -> DType:
     return _NUMPY_TYPES[data_type]
 
 
+def native_array(value: npt.ArrayLike) -> Array:
+    """The value as an array, which is a copy only if its byte order is not this machine's."""
+    array = np.asarray(value)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype == _NUMPY_TYPES[DataType.BFLOAT16]
 
@@ -59,7 +65,7 @@ class TensorInfo:
     def __init__(self, dataType: Any, shape: Iterable[int] | None = None) -> None:
         if shape is None:
             require(not isinstance(dataType, str | DataType | type), "TensorInfo needs a shape")
-            array = np.asarray(dataType)
+            array = native_array(dataType)
             dataType, shape = array.dtype, array.shape
         self._type = to_data_type(dataType)
         self._shape = [int(size) for size in shape]

@@ -1,5 +1,7 @@
 """popart's sessions: anchors, batches, weights and gradients."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -219,3 +221,31 @@ def test_a_fault_in_the_data_is_a_runtime_error_and_the_session_goes_on():
     with pytest.raises(popart.popart_runtime_error, match="out of range"):
         step(session, {index: np.uint32(2)})
     assert step(session, {index: np.uint32(1)})[y] == 6
+
+
+def test_big_endian_arrays_are_read():
+    b, x, _, loss = linear_model(np.array([1, 2], ">f4"))
+    scaled = b.aiOnnx.mul([loss, b.aiOnnx.constant(np.array(2, ">f4"))])
+    assert step(session_of(b, [scaled]), {x: np.array([3, 4], ">f4")})[scaled] == 22
+
+
+def test_a_model_and_its_weights_may_be_links_as_in_a_hugging_face_cache(tmp_path):
+    b, x, _, loss = linear_model(np.float32([1, 2]))
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    blobs.mkdir()
+    snapshot.mkdir()
+    model = onnx.load_from_string(b.getModelProto())
+    onnx.save(model, snapshot / "model", save_as_external_data=True, location="w", size_threshold=0)
+    for name in ("model", "w"):
+        (snapshot / name).symlink_to((snapshot / name).rename(blobs / f"hash of {name}"))
+    assert step(session_of(snapshot / "model", [loss]), {x: np.float32([3, 4])})[loss] == 11
+
+
+def test_saving_keeps_a_link_and_the_files_permissions(tmp_path):
+    b, *_ = linear_model(floats(2))
+    file, link = tmp_path / "file", tmp_path / "naïve link"
+    file.touch(0o600)
+    link.symlink_to(file)
+    b.saveModelProto(os.fsencode(link))
+    assert (file.read_bytes(), file.stat().st_mode & 0o777) == (b.getModelProto(), 0o600)
+    assert sorted(tmp_path.iterdir()) == [file, link] and link.is_symlink()
