@@ -6,7 +6,8 @@ import torch
 
 import popart
 from popart._onnx_opset import schemas_of_opset
-from popart_onnx_cases import CASES, Const
+from popart_onnx_cases import CASES
+from popart_onnx_cases.common import Const
 
 OPSETS = range(6, 12)
 
