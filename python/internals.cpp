@@ -105,6 +105,15 @@ std::shared_ptr<const DeviceBackend> cuda_backend() {
   return std::static_pointer_cast<const DeviceBackend>(make_backend({.device = "cuda"}));
 }
 
+std::optional<std::string> why_no_cuda() {
+  try {
+    cuda_backend();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 Strings computed_on_host(Graph given) {
   const std::shared_ptr<const DeviceBackend> backend = cuda_backend();
   const Graph graph = backend->lower(std::move(given));
@@ -146,6 +155,7 @@ void bind_internals(nb::module_& m) {
         "The model with each op that has a decomposition replaced by it, kernel or no kernel.");
   m.def("lower", lowered, "model"_a, "disabled"_a = nb::tuple(), "optimize"_a = true,
         "device"_a = "cpu", "The graph that a Session would run. It serves only to be looked at.");
+  m.def("why_no_cuda", why_no_cuda, "What keeps a Session from running on CUDA; None if nothing.");
   m.def(
       "host_ops", [] { return host_ops(*cuda_backend()); },
       "The registered ops that the CUDA back end leaves to the host.");

@@ -10,6 +10,7 @@ import onnx
 from onnx.backend import base
 
 import plait
+from plait import _core
 
 __all__ = [
     "Backend",
@@ -51,6 +52,9 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """True for "CPU", and for "CUDA" or "CUDA:0" if there is a GPU that plait can use."""
+        if device in ("CUDA", "CUDA:0"):
+            return _core.why_no_cuda() is None
         return device.partition(":")[0] == "CPU"
 
     @classmethod
@@ -64,7 +68,10 @@ class Backend(base.Backend):
         options = {
             key: kwargs[key] for key in ("threads", "precision", "optimize") if key in kwargs
         }
-        return BackendRep(plait.Session(model, device=device.partition(":")[0].lower(), **options))
+        kind, _, number = device.lower().partition(":")
+        if kind == "cuda" and number not in ("", "0"):
+            raise plait.Error(f"plait runs on CUDA device 0, not on '{device}'")
+        return BackendRep(plait.Session(model, device=kind, **options))
 
     @classmethod
     def run_model(

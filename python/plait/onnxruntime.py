@@ -32,6 +32,7 @@ __all__ = [
 __version__ = plait.__version__
 
 _CPU = "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
 
 # A provider's name, perhaps with its options.
 _Provider = str | tuple[str, Mapping[str, Any]]
@@ -58,7 +59,7 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class SessionOptions:
     """The first three take effect. The others tune ONNX Runtime's insides, and are only kept."""
 
@@ -93,7 +94,7 @@ class SessionOptions:
         """Do nothing: plait plans for the sizes that it is fed."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class RunOptions:
     """Setting `terminate` ends the runs that were given these options. The rest has no effect."""
 
@@ -146,14 +147,19 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        self.set_providers(providers, provider_options)
-        self._options = options = sess_options or SessionOptions()
-        model = plait.load(path_or_bytes)
+        # The source is kept rather than the Model, whose weights the Session may have replaced.
+        self._source = path_or_bytes
+        self._options = sess_options or SessionOptions()
+        self._compile(_choose_device(providers, provider_options))
+
+    def _compile(self, device: str) -> None:
+        model, options = plait.load(self._source), self._options
         optimize = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
         if options.optimized_model_filepath:
             (_core.simplify(model) if optimize else model).save(options.optimized_model_filepath)
         threads = options.intra_op_num_threads or None
-        self._session = plait.Session(model, threads=threads, optimize=optimize)
+        self._session = plait.Session(model, device, threads, optimize=optimize)
+        self._device = device
         self._metadata = _core.metadata(model)
         self._inputs, self._outputs = model.inputs, _core.declared_outputs(model)
 
@@ -197,37 +203,64 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [_CPU]
+        return [_CUDA, _CPU] if self._device == "cuda" else [_CPU]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {_CPU: {}}
+        return {provider: {} for provider in self.get_providers()}
 
     def set_providers(
         self,
         providers: Sequence[_Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        """Warn of each provider that is not available. The model runs on the CPU regardless."""
-        for provider in [providers] if isinstance(providers, str) else providers or ():
-            name = provider if isinstance(provider, str) else provider[0]
-            if name != _CPU:
-                warnings.warn(f"provider {name!r} is not available; using {_CPU}", stacklevel=2)
+        """Run on the first provider that is available, with a warning for each that is not."""
+        device = _choose_device(providers, provider_options)
+        if device != self._device:
+            self._compile(device)
 
 
 def get_available_providers() -> list[str]:
-    return [_CPU]
+    return [_CPU] if _core.why_no_cuda() else [_CUDA, _CPU]
 
 
 def get_all_providers() -> list[str]:
-    return [_CPU]
+    return [_CUDA, _CPU]
 
 
 def get_device() -> str:
-    return "CPU"
+    return "CPU" if _core.why_no_cuda() else "GPU"
 
 
 def set_default_logger_severity(severity: int) -> None:
     """Do nothing: plait has no log."""
+
+
+def _choose_device(
+    providers: Sequence[_Provider] | None, provider_options: Sequence[Mapping[str, Any]] | None
+) -> str:
+    """That of the first provider that is available, or else the CPU."""
+    wanted = [providers] if isinstance(providers, str) else providers or ()
+    separate_options = dict(enumerate(provider_options or ()))
+    devices = []
+    for position, provider in enumerate(wanted):
+        if isinstance(provider, str):
+            provider = provider, separate_options.get(position, {})
+        name, options = provider
+        if reason := _why_unavailable(name, options):
+            warnings.warn(f"provider {name!r} is left out: {reason}", stacklevel=3)
+        else:
+            devices.append("cuda" if name == _CUDA else "cpu")
+    return devices[0] if devices else "cpu"
+
+
+def _why_unavailable(provider: str, options: Mapping[str, Any]) -> str | None:
+    if provider == _CPU:
+        return None
+    if provider != _CUDA:
+        return f"plait has only {_CUDA} and {_CPU}"
+    if int(options.get("device_id", 0)) != 0:
+        return "plait runs on CUDA device 0"
+    return _core.why_no_cuda()
 
 
 def _element_name(dtype: Any) -> str:

@@ -11,7 +11,16 @@ import plait.backend
 RANDOM = "bernoulli.*|training_dropout(_default)?(_mask)?"
 DIFFERENT = "dft_inverse(_opset19)?|resize_downsample_scales_(linear|cubic)_align_corners"
 
-runner = onnx.backend.test.BackendTest(plait.backend, __name__)
+
+class OnTheCpu(plait.backend.Backend):
+    """Otherwise the runner would start CUDA, by asking about it, while tests are collected."""
+
+    @classmethod
+    def supports_device(cls, device):
+        return device == "CPU"
+
+
+runner = onnx.backend.test.BackendTest(OnTheCpu, __name__)
 runner.exclude(f"^test_({RANDOM})_cpu$")
 runner.xfail(f"^test_({DIFFERENT})_cpu$")
 runner.xfail("^test_loop16_seq_none_cpu$")  # the runner fails on a scalar in a sequence
@@ -40,3 +49,12 @@ def test_inputs_by_name_by_position_or_alone():
         assert prepared.run(inputs).y.tolist() == [-1, -2]
     with pytest.raises(plait.Error, match="got 2 values"):
         prepared.run([x, x])
+
+
+def test_devices(device):
+    assert plait.backend.supports_device(device.upper())
+    node, x = onnx.helper.make_node("Neg", ["x"], ["y"]), np.float32([1, 2])
+    np.testing.assert_array_equal(plait.backend.run_node(node, [x], f"{device.upper()}:0").y, -x)
+    assert not plait.backend.supports_device("CUDA:1")
+    with pytest.raises(plait.Error, match="device 0"):
+        plait.backend.run_node(node, [x], "CUDA:1")

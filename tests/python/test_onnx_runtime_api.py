@@ -9,7 +9,9 @@ from onnx import numpy_helper
 import plait
 import plait.onnxruntime as ort
 from onnx_files import assert_same, floats, parse
+from processes import run_python
 
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 FEEDS = {"x": floats(2, 3), "words": np.array(["a"], object), "ids": np.array([[1, 2]])}
 
 
@@ -54,12 +56,41 @@ def test_usual_options_and_providers(path, tmp_path):
     options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
     options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    providers = [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
-    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+    providers = [("CoreMLExecutionProvider", {}), CPU]
+    with pytest.warns(UserWarning, match="CoreMLExecutionProvider"):
         session = ort.InferenceSession(str(path), sess_options=options, providers=providers)
-    assert session.get_providers() == ort.get_available_providers() == ["CPUExecutionProvider"]
+    assert session.get_providers() == [CPU]
     optimized = onnxruntime.InferenceSession(options.optimized_model_filepath)
     assert_same(session.run(None, FEEDS, ort.RunOptions()), optimized.run(None, FEEDS))
+
+
+@pytest.mark.cuda
+def test_cuda_runs_the_model_if_it_comes_first(path):
+    assert (ort.get_available_providers(), ort.get_device()) == ([CUDA, CPU], "GPU")
+    session = ort.InferenceSession(path, providers=[CUDA])
+    assert session.get_providers() == [CUDA, CPU]
+    assert_same(session.run(None, FEEDS), onnxruntime.InferenceSession(path).run(None, FEEDS))
+    session.set_providers([CPU, CUDA])
+    assert session.get_providers() == [CPU]
+    with pytest.warns(UserWarning, match="device 0"):
+        session.set_providers([CUDA], [{"device_id": "1"}])
+    assert session.get_providers() == [CPU]
+
+
+def test_without_cuda_the_cpu_runs_the_model(path, tmp_path):
+    printed = run_python(
+        f"""
+        import warnings, plait.backend, plait.onnxruntime as ort
+        with warnings.catch_warnings(record=True) as caught:
+            session = ort.InferenceSession(sys.argv[1], providers=["{CUDA}"])
+        assert session.get_providers() == ort.get_available_providers() == ["{CPU}"]
+        assert ort.get_device() == "CPU" and not plait.backend.supports_device("CUDA")
+        print(caught[0].message)
+        """,
+        onnx.load(path),
+        PLAIT_CUDA_MODULE=str(tmp_path / "missing.so"),
+    )
+    assert "CUDA is not available" in printed
 
 
 def test_an_unknown_output_is_named(path):
