@@ -131,5 +131,7 @@ if __name__ == "__main__":
     if len(sys.argv) == 1:
         speed()
         memory()
-    else:
+    elif sys.argv[1] in commands:
         commands[sys.argv[1]](*sys.argv[2:])
+    else:
+        sys.exit(__doc__)

@@ -27,6 +27,7 @@ void bind_training_options(nb::module_& m);
 void bind_trainer(nb::module_& m);
 void bind_custom_ops(nb::module_& m);
 void bind_function_form(nb::module_& m);
+void bind_bpe(nb::module_& m);
 void bind_internals(nb::module_& m);
 
 /// Any object, which the stub shows as the alias of that name in plait/_types.py. It is converted
@@ -63,7 +64,7 @@ auto without_gil(const Call& call) {
   return call();
 }
 
-/// From str or os.PathLike.
+/// From str, bytes or os.PathLike.
 std::string to_path(nb::handle path);
 /// From anything that plait.load takes.
 Model to_model(nb::handle source);
@@ -73,11 +74,5 @@ Dim to_dim(nb::handle size);
 Dims to_dims(nb::handle sizes);
 /// Whether it is a plait.Dim.
 bool is_dim(nb::handle object);
-
-/// From the keyword arguments of plait.Session.
-SessionOptions to_session_options(const std::string& device, std::optional<int> threads,
-                                  const std::string& precision, bool optimize,
-                                  const std::optional<Strings>& outputs,
-                                  const Strings& disabled_patterns);
 
 }  // namespace plait::python

@@ -1,6 +1,4 @@
 // What plait/bpe.py is made of.
-#include "python/bpe.h"
-
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 

@@ -4,7 +4,6 @@
 #include "ir/memory.h"
 #include "plait/version.h"
 #include "python/bindings.h"
-#include "python/bpe.h"
 #include "python/cuda_array.h"
 #include "runtime/stopping.h"
 #include "runtime/warning.h"

@@ -96,8 +96,12 @@ void init_session(BoundSession* self, const ModelLike& model, const std::string&
                   const std::optional<Strings>& outputs, const Strings& disabled_patterns,
                   const std::optional<std::map<std::string, std::string>>& state,
                   std::optional<int64_t> memory_limit) {
-  SessionOptions options =
-      to_session_options(device, threads, precision, optimize, outputs, disabled_patterns);
+  SessionOptions options{.device = device,
+                         .threads = threads.value_or(0),
+                         .precision = precision,
+                         .optimize = optimize,
+                         .outputs = outputs.value_or(Strings{}),
+                         .disabled_patterns = disabled_patterns};
   if (state) options.state = *state;
   options.memory_limit = memory_limit;
   new (self) BoundSession(model, options);
@@ -105,26 +109,14 @@ void init_session(BoundSession* self, const ModelLike& model, const std::string&
 
 }  // namespace
 
-SessionOptions to_session_options(const std::string& device, std::optional<int> threads,
-                                  const std::string& precision, bool optimize,
-                                  const std::optional<Strings>& outputs,
-                                  const Strings& disabled_patterns) {
-  return {.device = device,
-          .threads = threads.value_or(0),
-          .precision = precision,
-          .optimize = optimize,
-          .outputs = outputs.value_or(Strings{}),
-          .disabled_patterns = disabled_patterns};
-}
-
 void bind_session(nb::module_& m) {
   nb::class_<BoundSession>(m, "Session", nb::is_weak_referenceable(),
                            R"(A model compiled for a device.
 
 Many threads may run one Session at once, and it stays usable after an error.)")
       .def("__init__", init_session, "model"_a, "device"_a = "cpu", "threads"_a = nb::none(),
-           "precision"_a = "fp32", "optimize"_a = true, "outputs"_a = nb::none(),
-           "disabled_patterns"_a = nb::tuple(), "state"_a = nb::none(), nb::kw_only(),
+           "precision"_a = "fp32", "optimize"_a = true, "outputs"_a = nb::none(), nb::kw_only(),
+           "disabled_patterns"_a = nb::tuple(), "state"_a = nb::none(),
            "memory_limit"_a = nb::none(),
            R"(Compile a Model, or anything that plait.load takes.
 
@@ -138,7 +130,7 @@ state: for each of these outputs, the input that it becomes in the next run, unl
 memory_limit: the most bytes of the host's memory for weights and for all runs under way.)")
       .def_prop_ro("inputs", &BoundSession::inputs)
       .def_prop_ro("outputs", &BoundSession::outputs)
-      .def("run", &BoundSession::run, "feeds"_a, "out"_a = nb::none(), nb::kw_only(),
+      .def("run", &BoundSession::run, "feeds"_a, nb::kw_only(), "out"_a = nb::none(),
            "timeout"_a = nb::none(), "cancel"_a = nb::none(),
            R"(Return the outputs by name, in order. The GIL is released meanwhile.
 

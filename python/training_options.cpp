@@ -2,6 +2,9 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/function.h>
 
+#include <tuple>
+#include <utility>
+
 #include "plait/trainer.h"
 #include "python/bindings.h"
 
@@ -41,8 +44,20 @@ std::string describe_settings(nb::handle self, const char* name, const Strings& 
   return message("{}({})", name, text);
 }
 
+template <class Class, class Init, class... Arguments>
+void def_init_ending_in_keyword(Class& bound, const Init& init, const Arguments&... arguments) {
+  constexpr size_t kLast = sizeof...(Arguments) - 1;
+  const std::tuple all{arguments...};
+  [&]<size_t... kOthers>(std::index_sequence<kOthers...>) {
+    bound.def("__init__", init, std::get<kOthers>(all)..., nb::kw_only(), std::get<kLast>(all));
+  }(std::make_index_sequence<kLast>());
+}
+
+// A last field is keyword-only where PyTorch has another argument in its position.
+enum class LastField { Positional, KeywordOnly };
+
 // A class that is made from its fields, in their order, and never changes.
-template <class Settings, class... T, bool... kRequired>
+template <LastField kLast = LastField::Positional, class Settings, class... T, bool... kRequired>
 void bind_settings(nb::module_& m, const char* name, const char* doc,
                    Field<Settings, T, kRequired>... fields) {
   nb::class_<Settings> bound(m, name, doc);
@@ -50,7 +65,11 @@ void bind_settings(nb::module_& m, const char* name, const char* doc,
     new (self) Settings;
     ((self->*fields.member = std::move(values)), ...);
   };
-  bound.def("__init__", init, fields.argument()...);
+  if constexpr (kLast == LastField::KeywordOnly) {
+    def_init_ending_in_keyword(bound, init, fields.argument()...);
+  } else {
+    bound.def("__init__", init, fields.argument()...);
+  }
   (bound.def_ro(fields.name, fields.member), ...);
   bound.def("__repr__", [name, names = Strings{fields.name...}](nb::handle self) {
     return describe_settings(self, name, names);
@@ -59,9 +78,10 @@ void bind_settings(nb::module_& m, const char* name, const char* doc,
 
 template <class Settings, class... More>
 void bind_adam(nb::module_& m, const char* name, const char* doc, More... more) {
-  bind_settings(m, name, doc, field("lr", &Settings::lr), field("betas", &Settings::betas),
-                field("eps", &Settings::eps), field("weight_decay", &Settings::weight_decay),
-                more...);
+  constexpr LastField kLast = sizeof...(More) > 0 ? LastField::KeywordOnly : LastField::Positional;
+  bind_settings<kLast>(m, name, doc, field("lr", &Settings::lr), field("betas", &Settings::betas),
+                       field("eps", &Settings::eps), field("weight_decay", &Settings::weight_decay),
+                       more...);
 }
 
 void bind_optimizers(nb::module_& m) {
@@ -77,9 +97,10 @@ as ONNX's operator and TensorFlow do.)",
   bind_adam<AdamW>(m, "AdamW", "Adam, with weight decay that stays out of the moments.",
                    field("epsilon_mode", &AdamW::epsilon_mode));
   bind_adam<LAMB>(m, "LAMB", "AdamW, with each tensor's update scaled to lr times its norm.");
-  bind_settings(m, "Adagrad", "Adagrad, with PyTorch's settings.", field("lr", &Adagrad::lr),
-                field("lr_decay", &Adagrad::lr_decay),
-                field("weight_decay", &Adagrad::weight_decay), field("eps", &Adagrad::eps));
+  bind_settings<LastField::KeywordOnly>(
+      m, "Adagrad", "Adagrad, with PyTorch's settings.", field("lr", &Adagrad::lr),
+      field("lr_decay", &Adagrad::lr_decay), field("weight_decay", &Adagrad::weight_decay),
+      field("eps", &Adagrad::eps));
   bind_settings(m, "RMSProp", "RMSProp, with PyTorch's settings.", field("lr", &RMSProp::lr),
                 field("alpha", &RMSProp::alpha), field("eps", &RMSProp::eps),
                 field("weight_decay", &RMSProp::weight_decay),

@@ -214,7 +214,9 @@ class TransducerLoss(torch.nn.Module):
 
 def _reduce(losses: Tensor, reduction: str) -> Tensor:
     _require_choice("reduction", reduction, ("none", "mean", "sum"))
-    return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+    if reduction == "none":
+        return losses
+    return losses.mean() if reduction == "mean" else losses.sum()
 
 
 def rnnt_loss(

@@ -57,7 +57,9 @@ def test_adam_follows_the_grid_of_settings(mode, dtype):
     for values in ADAM["grid"]:
         row = dict(zip(ADAM["grid_columns"], values, strict=True))
         betas = row["alpha"], row["beta"]
-        adam = plait.Adam(row["lr"], betas, row["epsilon"], row["norm_coefficient"], mode)
+        adam = plait.Adam(
+            row["lr"], betas, row["epsilon"], row["norm_coefficient"], epsilon_mode=mode
+        )
         trainer = plait.Trainer(model, optimizer=adam)
         losses = [trainer.step({})["loss"] for _ in range(3)]
         assert_allclose(losses, row[f"loss_{mode}"], rtol=TOLERANCES[dtype], err_msg=str(row))
