@@ -14,10 +14,26 @@
 namespace plait {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr const char* kOpenFiles = "/proc/self/fd";
 
+// Whether the path leads to a file that is already open, as /dev/stdout does. A rename would
+// replace that link itself, for every program.
+bool names_a_descriptor(fs::path path) {
+  constexpr int kMaxLinks = 40;
+  std::error_code error;
+  for (int links = 0; links < kMaxLinks; ++links) {
+    const fs::path target = fs::read_symlink(path, error);
+    if (error) return false;
+    if (fs::equivalent(path.parent_path(), kOpenFiles, error)) return true;
+    path = path.parent_path() / target;
+  }
+  return false;
+}
+
 // Such a file vanishes if the process is killed. Not every file system has them.
-int open_nameless(const std::filesystem::path& folder) {
+int open_nameless(const fs::path& folder) {
   if (::access(kOpenFiles, X_OK) != 0) return -1;
   return ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
 }
@@ -29,15 +45,15 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
           path_.c_str());
   struct stat existing{};
   const bool exists = ::stat(path_.c_str(), &existing) == 0;
-  if (exists && !S_ISREG(existing.st_mode)) {
-    descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+  if (exists && (!S_ISREG(existing.st_mode) || names_a_descriptor(path_))) {
+    descriptor_ = ::open(path_.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC);
     check(descriptor_ >= 0);
     return;
   }
   // A rename is atomic only within one file system, so the temporary file is a neighbour.
   const std::string name = message(".plait-{}-{}.tmp", ::getpid(), std::random_device()());
-  temporary_ = std::filesystem::path(path_).replace_filename(name);
-  descriptor_ = open_nameless(std::filesystem::path(path_).replace_filename("."));
+  temporary_ = fs::path(path_).replace_filename(name);
+  descriptor_ = open_nameless(fs::path(path_).replace_filename("."));
   is_nameless_ = descriptor_ >= 0;
   if (!is_nameless_)
     descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);

@@ -25,7 +25,7 @@ class AtomicFile {
   void check(bool succeeded) const;
 
   std::string path_;
-  /// Empty for a device or a pipe, which is written to directly.
+  /// Empty for a device, a pipe or an open descriptor, which is written to directly.
   std::string temporary_;
   /// Whether the file gets even its temporary name only in commit().
   bool is_nameless_ = false;

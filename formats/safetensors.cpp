@@ -53,6 +53,11 @@ Entry parse_entry(const std::string& name, const Json& fields) {
   const auto type_name = fields.at("dtype").get<std::string>();
   const TypeName* type = std::ranges::find(kTypeNames, type_name, &TypeName::name);
   require(type != std::end(kTypeNames), "tensor '{}' has the unsupported type {}", name, type_name);
+  for (const char* key : {"shape", "data_offsets"}) {
+    require(std::ranges::all_of(fields.at(key), &Json::is_number_unsigned),
+            "the file is damaged: the {} of tensor '{}' must be whole numbers from 0 up", key,
+            name);
+  }
   return {name, type->dtype, fields.at("shape").get<Shape>(),
           fields.at("data_offsets").get<std::pair<uint64_t, uint64_t>>()};
 }

@@ -49,10 +49,11 @@ uint32_t extend_checksum(uint32_t checksum, std::string_view bytes) {
 }
 
 std::string read_directory(const ByteSource& archive) {
-  constexpr uint64_t kLocatorSize = 20;
+  constexpr uint64_t kLocatorSize = 20, kEndSize = 22;
   const uint64_t tail_size = std::min<uint64_t>(archive.size(), 1 << 17);
   const std::string tail = archive.read(archive.size() - tail_size, tail_size);
-  const size_t end = tail.rfind(kEnd);
+  // The ending's own numbers may happen to look like its mark.
+  const size_t end = tail.rfind(kEnd, tail_size - std::min(kEndSize, tail_size));
   require(end != std::string::npos, "the archive is truncated: its directory is missing");
   if (end >= kLocatorSize && tail.substr(end - kLocatorSize).starts_with(kEnd64Locator)) {
     const std::string end64 = archive.read(number_at<uint64_t>(tail, end - kLocatorSize + 8), 56);
@@ -138,6 +139,7 @@ std::vector<ZipEntry> list_zip(const ByteSource& archive) {
   constexpr size_t kFixedSize = 46;
   const std::string directory = read_directory(archive);
   std::vector<ZipEntry> entries;
+  uint64_t unclaimed = archive.size();
   for (std::string_view rest = directory; !rest.empty();) {
     const size_t name_size = number_at<uint16_t>(rest, 28);
     const size_t extra_size = number_at<uint16_t>(rest, 30);
@@ -151,6 +153,10 @@ std::vector<ZipEntry> list_zip(const ByteSource& archive) {
                    .stored_size = number_at<uint32_t>(rest, 20),
                    .header_offset = number_at<uint32_t>(rest, 42)};
     read_zip64_fields(rest.substr(kFixedSize + name_size, extra_size), entry);
+    // Entries that share their data would let a small file take any time to read.
+    require(entry.stored_size <= unclaimed,
+            "the archive's directory is damaged: its entries hold more than the whole file");
+    unclaimed -= entry.stored_size;
     entries.push_back(std::move(entry));
     rest.remove_prefix(size);
   }

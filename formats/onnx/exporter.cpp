@@ -303,8 +303,11 @@ class Exporter {
     for (const std::string& name : source.names_of(node.outputs)) written.add_output(name);
     Ints absent;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i] == kAbsent) absent.push_back(i);
-      if (node.inputs[i] != kAbsent) written.add_input(source.names[node.inputs[i]]);
+      if (node.inputs[i] == kAbsent) {
+        absent.push_back(i);
+      } else {
+        written.add_input(source.names[node.inputs[i]]);
+      }
     }
     if (node.op->name() == "Call") {
       written.set_op_type(add_function("Call", body_of(node.attrs, "callee")));

@@ -214,7 +214,10 @@ class Importer {
       // Errors and profiles need a name for every node.
       std::string name =
           node->name().empty() && node->output_size() > 0 ? node->output(0) : node->name();
-      if (frame.invocation) name = frame.invocation->node_name + '/' + name;
+      if (frame.invocation) {
+        name = frame.invocation->node_name + '/' + name;
+        require_room(name.size());  // one long name is repeated in all that its node expands to
+      }
       try {
         add_node(frame, *node, name);
       } catch (const Error& error) {

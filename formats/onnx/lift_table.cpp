@@ -55,8 +55,9 @@ Value rank_from(Builder& b, const Value& x, int64_t axis) {
 /// `operand`, with dimensions of 1 appended so that its first one lines up with that axis of x.
 Value aligned_at(Builder& b, const Value& operand, const Value& x, int64_t axis) {
   if (x.type().shape && operand.type().shape) {
-    const int64_t missing = (axis < 0 ? -axis : x.rank() - axis) - operand.rank();
-    if (missing <= 0 || missing > x.rank()) return operand;
+    if (axis < -x.rank() || axis >= x.rank()) return operand;
+    const int64_t missing = x.rank() - normalize_axis(axis, x.rank()) - operand.rank();
+    if (missing <= 0) return operand;
     Ints axes(missing);
     std::iota(axes.begin(), axes.end(), operand.rank());
     return b.unsqueeze(operand, axes);
@@ -233,9 +234,10 @@ void tile_one_axis(Builder& b, VersionedNode& n) {
 }
 
 void upsample_scales_as_input(Builder& b, VersionedNode& n) {
-  const Floats scales = n.attrs.has("scales") ? n.attrs.floats("scales")
-                                              : Floats{1, 1, n.attrs.real("height_scale"),
-                                                       n.attrs.real("width_scale")};
+  if (!n.attrs.has("scales")) {
+    n.attrs.set("scales", Floats{1, 1, n.attrs.real("height_scale"), n.attrs.real("width_scale")});
+  }
+  const Floats scales = n.attrs.floats("scales");
   n.attrs.erase("scales").erase("height_scale").erase("width_scale");
   n.set_input(1, b.constant(vector_of(scales).astype(DType::Float32)));
 }
@@ -307,8 +309,9 @@ Results batch_norm_by_outputs(Builder& b, VersionedNode n) {
     n.inputs[0] = b.flatten(x);
     for (size_t i = 1; i < n.inputs.size(); ++i) n.inputs[i] = b.reshape(n.inputs[i], {-1});
   }
-  n.attrs.set("training_mode", outputs > 1 && !is_test);
-  n.options.outputs = outputs > 1 && !is_test ? 3 : 1;
+  const bool trains = outputs > 1 && !is_test;
+  n.attrs.set("training_mode", trains);
+  n.options.outputs = trains ? 3 : 1;
   Results results = add_newest(b, n);
   if (is_test) {
     results.insert(results.end(), {n.input(3), n.input(4), n.input(3), n.input(4)});
@@ -327,8 +330,8 @@ Results batch_norm_by_outputs(Builder& b, VersionedNode n) {
 Results scan_each_sample(Builder& b, VersionedNode n) {
   const Value lengths = n.input(0);
   const int64_t scanned = n.attrs.integer("num_scan_inputs");
+  require(scanned > 0 && scanned < std::ssize(n.inputs), "cannot scan {} of its inputs", scanned);
   const int64_t states = std::ssize(n.inputs) - 1 - scanned;
-  require(scanned > 0 && states >= 0, "cannot scan {} of its inputs", scanned);
   if (n.attrs.has("directions")) {
     n.attrs.set("scan_input_directions", n.attrs.ints("directions")).erase("directions");
   }

@@ -202,6 +202,10 @@ Tensor ProtoReader::tensor(const onnx::SparseTensorProto& proto) {
 
 Attribute ProtoReader::attribute(const onnx::AttributeProto& proto) {
   using Proto = onnx::AttributeProto;
+  // Each expansion of a function makes another copy, and only tensors count themselves.
+  const size_t numbers = static_cast<size_t>(proto.ints_size()) + proto.floats_size();
+  require_room(proto.ByteSizeLong() + numbers * sizeof(double) +
+               proto.strings_size() * sizeof(std::string));
   switch (kind_of(proto)) {
     case Proto::INT:
       return proto.i();

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <catch2/catch_test_macros.hpp>
@@ -52,6 +53,16 @@ TEST_CASE("an atomic file appears only when it is committed", "[formats]") {
   CHECK(folder.names() == std::set<std::string>{"file"});
 }
 
+TEST_CASE("a link to an open descriptor is written through, not replaced", "[formats]") {
+  const Folder folder;
+  const int descriptor = ::open((folder / "file").c_str(), O_WRONLY | O_CREAT, 0600);
+  fs::create_symlink("/proc/self/fd/" + std::to_string(descriptor), folder / "stdout");
+  write_atomically(folder / "stdout", "text");
+  ::close(descriptor);
+  CHECK(fs::is_symlink(folder / "stdout"));
+  CHECK(content_of(folder / "file") == "text");
+}
+
 TEST_CASE("weights that do not fit go to a side file, which a second save replaces", "[formats]") {
   const Folder folder;
   for (const float fill : {1.F, 2.F}) {
@@ -99,6 +110,24 @@ TEST_CASE("arrays come back from an archive, and no damage goes unnoticed", "[fo
   }
 }
 
+TEST_CASE("an archive whose entries share their data is refused", "[formats]") {
+  const Folder folder;
+  const std::string path = folder / "a.npz";
+  write_npz(path, {{"a", Tensor(DType::UInt8, {1000})}});
+  const std::string whole = content_of(path);
+  const size_t start = whole.find("PK\1\2"), end = whole.find("PK\6\6");
+  const std::string entry = whole.substr(start, end - start);
+  const auto with_entries = [&](const std::string& directory) {
+    const uint32_t size_and_start[] = {uint32_t(directory.size()), uint32_t(start)};
+    std::ofstream(path) << whole.substr(0, start) << directory << "PK\5\6" << std::string(8, '\0')
+                        << std::string_view(reinterpret_cast<const char*>(size_and_start), 8)
+                        << std::string(2, '\0');
+    return read_npz(path);
+  };
+  CHECK(with_entries(entry)["a"].size() == 1000);
+  CHECK_THROWS_WITH(with_entries(entry + entry), ContainsSubstring("more than the whole file"));
+}
+
 TEST_CASE("safetensors files have the layout of the specification", "[formats]") {
   const Folder folder;
   const std::string path = folder / "a.safetensors";
@@ -111,6 +140,9 @@ TEST_CASE("safetensors files have the layout of the specification", "[formats]")
   CHECK(content_of(path) == file);
   CHECK(identical(read_safetensors(path).tensors["w"], w));
   CHECK(read_safetensors(path).metadata.at("step") == "7");
+
+  std::ofstream(path) << std::string(file).replace(file.find("[2]}}  "), 7, "[2.5]}}");
+  CHECK_THROWS_WITH(read_safetensors(path), ContainsSubstring("whole numbers"));
 
   for (size_t length = 0; length < file.size(); ++length) {
     std::ofstream(path) << file.substr(0, length);
