@@ -19,7 +19,7 @@ struct CheckOptions {
   std::string model;
   FeedOptions feeds;
   SessionOptions session;
-  double tolerance = 0;
+  std::optional<double> tolerance;
   bool gradients = false;
   std::string of, reference;
   Strings wrt;
@@ -71,7 +71,7 @@ void check_gradients(const Model& model, const NamedTensors& feeds, const CheckO
   const std::string of = options.of.empty() ? default_result(model) : options.of;
   const Strings wrt = options.wrt.empty() ? default_variables(model, of) : options.wrt;
   GradientCheckOptions settings;
-  if (options.tolerance > 0) settings.tolerance = options.tolerance;
+  settings.tolerance = options.tolerance;
   if (!options.reference.empty()) settings.reference = read_npz(options.reference);
   const GradientReport report = plait::check_gradients(model, feeds, of, wrt, settings);
   fmt::print("For '{}', {}\n", of, to_string(report));
@@ -81,6 +81,7 @@ void check(const CheckOptions& options) {
   require(
       options.gradients || (options.of.empty() && options.wrt.empty() && options.reference.empty()),
       "--of, --wrt and --reference go with --gradients");
+  require(options.tolerance.value_or(0) >= 0, "--tolerance must be a number from 0 up");
   const Model model = load(options.model);
   const NamedTensors feeds = gather_feeds(model, options.feeds);
   if (options.gradients) return check_gradients(model, feeds, options);

@@ -90,7 +90,8 @@ double default_tolerance(DType dtype) {
   return dtype == DType::Float16 ? 1e-2 : 1e-1;
 }
 
-Comparer::Comparer(const Model& model, NamedTensors feeds, SessionOptions options, double tolerance)
+Comparer::Comparer(const Model& model, NamedTensors feeds, SessionOptions options,
+                   std::optional<double> tolerance)
     : model_(with_every_value_named(model)),
       feeds_(std::move(feeds)),
       options_(std::move(options)),
@@ -103,7 +104,7 @@ std::vector<Comparison> Comparer::compare(const Strings& names) const {
   const NamedTensors expected = Session(model_, reference).run(feeds_);
   std::vector<Comparison> comparisons;
   for (const auto& [name, actual] : Session(model_, fast).run(feeds_)) {
-    const double tolerance = tolerance_ > 0 ? tolerance_ : default_tolerance(actual.dtype());
+    const double tolerance = tolerance_.value_or(default_tolerance(actual.dtype()));
     comparisons.push_back({name, relative_error(actual, expected[name]), tolerance});
   }
   return comparisons;

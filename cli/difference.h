@@ -22,8 +22,9 @@ struct Comparison {
 
 class Comparer {
  public:
-  /// A tolerance of zero stands for each type's default.
-  Comparer(const Model& model, NamedTensors feeds, SessionOptions options, double tolerance);
+  /// Without a tolerance, each type has its default.
+  Comparer(const Model& model, NamedTensors feeds, SessionOptions options,
+           std::optional<double> tolerance);
 
   /// Runs both paths for the named values; by default, for the model's outputs.
   std::vector<Comparison> compare(const Strings& names = {}) const;
@@ -36,7 +37,7 @@ class Comparer {
   Model model_;
   NamedTensors feeds_;
   SessionOptions options_;
-  double tolerance_;
+  std::optional<double> tolerance_;
 };
 
 }  // namespace plait::cli

@@ -29,10 +29,11 @@ std::vector<double> repeat(const std::function<void()>& work, const Effort& effo
   constexpr size_t kFewestRuns = 3;
   std::vector<double> times;
   double total = 0;
-  while (effort.runs ? std::ssize(times) < effort.runs
-                     : total < effort.seconds || times.size() < kFewestRuns) {
-    total += times.emplace_back(seconds_of(work));
-  }
+  const auto needs_more = [&] {
+    if (effort.runs > 0) return std::ssize(times) < effort.runs;
+    return total < effort.seconds || times.size() < kFewestRuns;
+  };
+  while (needs_more()) total += times.emplace_back(seconds_of(work));
   std::ranges::sort(times);
   return times;
 }

@@ -33,7 +33,7 @@ struct TrainOptions {
   bool training_mode = false, recompute = false, resume = false;
   bool distributed = false, shard_optimizer = false;
   std::string exchange_precision = TrainerOptions{}.exchange_precision;
-  RunOptions run;
+  EpochOptions run;
   SessionOptions session;
 };
 
@@ -51,16 +51,30 @@ std::string find_targets(const Model& model, const NamedTensors& arrays) {
   return spare[0];
 }
 
+// The output named "loss", or else the first scalar. Empty if the model computes no loss.
+std::string own_loss(const std::vector<Port>& outputs) {
+  if (std::ranges::count(outputs, "loss", &Port::name) > 0) return "loss";
+  for (const auto& [name, type, has_default] : outputs) {
+    if (is_float(type.dtype) && type.shape && type.shape->empty()) return name;
+  }
+  return "";
+}
+
+std::string kind_of_loss(const Type& predictions, const Tensor& targets) {
+  if (is_float(targets.dtype())) return "mse";
+  // The softmax of one logit is always 1, so there would be nothing to learn.
+  const Dims shape = predictions.shape.value_or(Dims{});
+  const bool one_logit = shape.size() == 1 || (!shape.empty() && shape.back() == 1);
+  return one_logit ? "bce" : "cross-entropy";
+}
+
 Loss choose_loss(const Model& model, const NamedTensors& arrays, const TrainOptions& options,
                  const Ranks& ranks) {
   const std::vector<Port> outputs = model.outputs();
   require(!outputs.empty(), "the model has no outputs");
   std::string kind = options.loss;
   if (kind.empty() && options.predictions.empty() && options.targets.empty()) {
-    for (const auto& [name, type, has_default] : outputs) {
-      const bool is_scalar = is_float(type.dtype) && type.shape && type.shape->empty();
-      if (is_scalar || name == "loss") return name;
-    }
+    if (const std::string own = own_loss(outputs); !own.empty()) return own;
   }
   if (!kind.empty() && kind != "cross-entropy" && kind != "mse" && kind != "bce") return kind;
 
@@ -69,10 +83,8 @@ Loss choose_loss(const Model& model, const NamedTensors& arrays, const TrainOpti
   const std::string targets =
       options.targets.empty() ? find_targets(model, arrays) : options.targets;
   if (kind.empty()) {
-    const Type& type = graph_of(model).fact(graph_of(model).find(predictions));
-    // The softmax of one logit is always 1, so there would be nothing to learn.
-    const bool one_logit = type.shape && !type.shape->empty() && type.shape->back() == 1;
-    kind = is_float(arrays[targets].dtype()) ? "mse" : one_logit ? "bce" : "cross-entropy";
+    const Graph& graph = graph_of(model);
+    kind = kind_of_loss(graph.fact(graph.find(predictions)), arrays[targets]);
   }
   ranks.print(message("loss: {} of '{}' against '{}'", kind, predictions, targets));
   if (kind == "mse") return MeanSquaredError{predictions, targets};
@@ -142,13 +154,14 @@ void settle_paths(TrainOptions& options, const Ranks& ranks) {
     options.run.checkpoint = fs::path(options.output).replace_extension(".checkpoint.safetensors");
   }
   for (const std::string& path : {options.output, options.run.checkpoint, options.run.curve}) {
-    if (ranks.reports() && !path.empty()) const AtomicFile never_committed(path);
+    if (!ranks.reports() || path.empty()) continue;
+    const AtomicFile never_committed(path);
   }
 }
 
 // What the ranks must agree about, beyond what their Trainers compare.
 distributed::Settings run_settings(const TrainOptions& options, const NamedTensors& arrays) {
-  const RunOptions& run = options.run;
+  const EpochOptions& run = options.run;
   const auto given = [](bool is_given) { return is_given ? "given" : "not given"; };
   distributed::Settings settings = {
       {"--epochs", to_text(run.epochs)},     {"--batch-size", to_text(run.batch_size)},
@@ -209,7 +222,7 @@ void add_loss_options(Command& command, TrainOptions& options) {
 }
 
 void add_run_options(Command& command, TrainOptions& options) {
-  RunOptions& run = options.run;
+  EpochOptions& run = options.run;
   command.option("--epochs", "N", run.epochs,
                  "How many passes over the data, resumed ones included");
   command.option("--batch-size", "N", run.batch_size, "By default 32, unless the model fixes it");

@@ -83,7 +83,7 @@ class MeanLoss {
 
 class Run {
  public:
-  Run(Trainer& trainer, const Dataset& data, const BatchOrder& order, const RunOptions& options,
+  Run(Trainer& trainer, const Dataset& data, const BatchOrder& order, const EpochOptions& options,
       const Ranks& ranks)
       : trainer_(trainer),
         data_(data),
@@ -151,7 +151,7 @@ class Run {
   Trainer& trainer_;
   const Dataset& data_;
   const BatchOrder& order_;
-  const RunOptions& options_;
+  const EpochOptions& options_;
   const Ranks& ranks_;
   ProgressBar bar_;
   std::vector<LossAtStep> training_, validation_;
@@ -159,7 +159,7 @@ class Run {
 
 }  // namespace
 
-BatchOrder::BatchOrder(const Dataset& data, const RunOptions& options, const Ranks& ranks)
+BatchOrder::BatchOrder(const Dataset& data, const EpochOptions& options, const Ranks& ranks)
     : options_(options),
       ranks_(ranks),
       batch_size_(options.batch_size),
@@ -219,7 +219,7 @@ Ints BatchOrder::shuffled(Ints examples, int64_t round) const {
 }
 
 bool run_training(Trainer& trainer, const Dataset& data, const BatchOrder& order,
-                  const RunOptions& options, const Ranks& ranks) {
+                  const EpochOptions& options, const Ranks& ranks) {
   catch_interruptions();
   Run run(trainer, data, order, options, ranks);
   while (trainer.steps() < options.epochs * order.steps_per_epoch()) {

@@ -9,7 +9,7 @@
 
 namespace plait::cli {
 
-struct RunOptions {
+struct EpochOptions {
   int epochs = 1;
   /// Of all ranks together; 0 for the default.
   int batch_size = 0;
@@ -26,7 +26,7 @@ struct RunOptions {
 /// that is resumed goes on with the very next batch.
 class BatchOrder {
  public:
-  BatchOrder(const Dataset& data, const RunOptions& options, const Ranks& ranks);
+  BatchOrder(const Dataset& data, const EpochOptions& options, const Ranks& ranks);
 
   int64_t steps_per_epoch() const { return (usable(training_) + batch_size_ - 1) / batch_size_; }
   /// The batches of an epoch, which counts from 0.
@@ -45,7 +45,7 @@ class BatchOrder {
   std::vector<Ints> in_batches(const Ints& examples, int64_t size) const;
   Ints shuffled(Ints examples, int64_t round) const;
 
-  const RunOptions& options_;
+  const EpochOptions& options_;
   const Ranks& ranks_;
   int64_t batch_size_;
   /// Examples are dealt out this many at a time: the model's fixed batch size, or 1.
@@ -56,6 +56,6 @@ class BatchOrder {
 /// Trains from the trainer's present step to the end of the last epoch, and returns true; or until
 /// Ctrl-C, and returns false. Whatever happens, the steps that were taken are in the checkpoint.
 bool run_training(Trainer& trainer, const Dataset& data, const BatchOrder& order,
-                  const RunOptions& options, const Ranks& ranks);
+                  const EpochOptions& options, const Ranks& ranks);
 
 }  // namespace plait::cli

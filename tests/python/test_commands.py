@@ -207,13 +207,14 @@ def test_check_names_the_first_node_that_differs(position):
     assert "differs is node 'noise'" in plait_command("check noisy.onnx", status=1)
 
 
-def test_check_finds_a_node_that_is_fused_away():
-    # Merging the norm into the convolution rounds differently, which a tolerance of 1e-12 shows.
+@pytest.mark.parametrize("tolerance", [1e-12, 0])
+def test_check_finds_a_node_that_is_fused_away(tolerance):
+    # Merging the norm into the convolution rounds differently, which such a tolerance shows.
     b = plait.Builder()
     x = b.cast(b.input("image", "float64", [1, 3, 8, 8]), "float32")
     b.output("y", b.tanh(conv_block(b, b.abs(x), "conv") * 0.01))
     b.build().save("fused.onnx")
-    report = plait_command("check fused.onnx --tolerance 1e-12", status=1)
+    report = plait_command(f"check fused.onnx --tolerance {tolerance}", status=1)
     assert re.search(r"differs is .*(Conv|BatchNormalization)", report)
 
 

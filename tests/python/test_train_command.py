@@ -63,6 +63,25 @@ def test_regression_with_a_fixed_batch_and_flat_targets():
     assert "only batches of 8" in plait_command(f"{TRAIN} --batch-size 5", status=1)
 
 
+def test_the_output_named_loss_comes_before_other_scalars():
+    b = plait.Builder()
+    y = b.input("x", "float32", ["n", 4]) @ b.weight("w", np.ones(4, np.float32))
+    b.output("mean", b.reduce_mean(y, keepdims=False))
+    b.output("loss", b.reduce_mean(y * y, keepdims=False))
+    b.build().save("model.onnx")
+    printed = plait_command(f"{TRAIN} --lr 0")
+    assert_allclose(float(re.search(r"loss (\S+)", printed)[1]), np.mean(X.sum(1) ** 2), rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1)])
+def test_one_logit_for_each_example_gets_binary_cross_entropy(shape):
+    b = plait.Builder()
+    b.output("y", b.input("x", "float32", ["n", 4]) @ b.weight("w", np.zeros(shape, np.float32)))
+    b.build().save("model.onnx")
+    np.savez("data.npz", x=X, labels=LABELS % 2)
+    assert f"loss {np.log(2):.6g}" in plait_command(f"{TRAIN} --lr 0")
+
+
 def test_ctrl_c_leaves_a_checkpoint_that_resumes_to_the_same_bits():
     noisy_classifier().save("model.onnx")
     np.savez("data.npz", x=np.tile(X, (20, 1)), labels=np.tile(LABELS, 20))
