@@ -64,7 +64,8 @@ void init_trainer(BoundTrainer* self, const ModelLike& source, const Loss& loss,
                   const std::string& exchange_precision, bool shard_optimizer,
                   const std::string& device, std::optional<int> threads,
                   const std::string& precision, bool optimize,
-                  const std::optional<Strings>& outputs, const Strings& disabled_patterns) {
+                  const std::optional<Strings>& outputs, const Strings& disabled_patterns,
+                  std::optional<int64_t> memory_limit) {
   Model model = convert_arguments(distributed, [&] { return to_model(source); });
   const Strings names =
       convert_arguments(distributed, [&] { return to_names(trainable, "trainable"); });
@@ -86,7 +87,8 @@ void init_trainer(BoundTrainer* self, const ModelLike& source, const Loss& loss,
                                .precision = precision,
                                .optimize = optimize,
                                .outputs = outputs.value_or(Strings{}),
-                               .disabled_patterns = disabled_patterns};
+                               .disabled_patterns = disabled_patterns,
+                               .memory_limit = memory_limit};
   new (self)
       BoundTrainer(without_gil([&] { return Trainer(std::move(model), options); }), distributed);
 }
@@ -140,6 +142,7 @@ distributed: trains one model with the other ranks of an MPI job, each of which 
     batch. All must call step, set_weights, save_checkpoint and load_checkpoint, in the same order.
 exchange_precision: "bf16" sends gradients as bfloat16, which halves their bytes.
 shard_optimizer: each rank keeps only its part of the optimiser's state.
+memory_limit: the most bytes of the host's memory for weights, the optimiser's state and steps.
 
 The other options are those of Session.)";
 
@@ -162,7 +165,8 @@ Calls from several threads take turns, and one that raises changes nothing.)")
            "lora"_a = nb::none(), "recompute"_a = false, "distributed"_a = false,
            "exchange_precision"_a = "fp32", "shard_optimizer"_a = false, "device"_a = "cpu",
            "threads"_a = nb::none(), "precision"_a = "fp32", "optimize"_a = true,
-           "outputs"_a = nb::none(), "disabled_patterns"_a = nb::tuple(), kInitDoc)
+           "outputs"_a = nb::none(), "disabled_patterns"_a = nb::tuple(),
+           "memory_limit"_a = nb::none(), kInitDoc)
       .def_prop_ro(
           "inputs", [](const BoundTrainer& self) { return self.inputs(); },
           "The model's inputs, and any that an attached loss adds.")

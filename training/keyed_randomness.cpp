@@ -69,8 +69,8 @@ const Op& keyed_version(const Op& random) {
   static Mutex mutex;
   static std::map<const Op*, Op> versions;
   const std::lock_guard lock(mutex);
-  const auto known = versions.find(&random);
-  return (known != versions.end() ? known : versions.emplace(&random, keyed(random)).first)->second;
+  if (!versions.contains(&random)) versions.emplace(&random, keyed(random));
+  return versions.at(&random);
 }
 
 bool is_random(const Node& node) {

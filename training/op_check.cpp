@@ -27,7 +27,8 @@ bool is_plain(const Tensor& tensor) {
 }
 
 double default_tolerance(DType dtype) {
-  return dtype == DType::Float64 ? 1e-9 : dtype == DType::Float32 ? 1e-4 : 2e-2;
+  if (dtype == DType::Float64) return 1e-9;
+  return dtype == DType::Float32 ? 1e-4 : 2e-2;
 }
 
 // The first element that differs, in words; empty if none does.
@@ -45,9 +46,9 @@ std::string difference(const Tensor& got, const Tensor& wanted, std::optional<do
     return "";
   }
   if (!is_float(got.dtype())) {
-    const bool comparable = is_float(wanted.dtype()) ? identical(got.astype(wanted.dtype()), wanted)
-                                                     : identical(got, wanted.astype(got.dtype()));
-    return comparable ? "" : "its elements differ";
+    // A reference may give whole numbers as floats, whose fractions must not be cut off.
+    const DType common = is_float(wanted.dtype()) ? wanted.dtype() : got.dtype();
+    return identical(got.astype(common), wanted.astype(common)) ? "" : "its elements differ";
   }
   const double tolerance = given.value_or(default_tolerance(got.dtype()));
   const Floats a = to_floats(got), b = to_floats(wanted);
@@ -229,7 +230,9 @@ class OpChecker {
     std::vector<Fact> known(node.input_count());
     std::vector<const Fact*> pointers(known.size());
     for (size_t i = 0; i < known.size(); ++i) {
-      if (node.input(i)) pointers[i] = &(known[i] = fact_of(inputs_[i]));
+      if (!node.input(i)) continue;
+      known[i] = fact_of(inputs_[i]);
+      pointers[i] = &known[i];
     }
     // Without a kernel in the way, inference cannot run the one that is under suspicion.
     Op rule_alone = op_;

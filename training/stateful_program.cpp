@@ -4,6 +4,7 @@
 
 #include "ir/convert.h"
 #include "ir/memory.h"
+#include "ir/op.h"
 #include "plait/op/check.h"
 
 namespace plait {
@@ -42,14 +43,32 @@ std::span<Tensor> StatefulProgram::run(std::span<const Tensor> feeds) {
   for (size_t i = 0; i < results_.size(); ++i) {
     results_[i] = i >= others && updated_[i - others].is_cuda() ? result_on_device() : Tensor();
   }
-  with_memory_errors([&] { program_.run(arguments_, results_); });
+  std::optional<MemoryBudget::Use> unlimited;
+  StepObserver lift_limit;
+  if (MemoryBudget::current() && !updated_.empty()) {
+    lift_limit = [&](const StepReport& step) {
+      if (!unlimited && has_overwritten_state(step)) unlimited.emplace(nullptr);
+    };
+  }
+  with_memory_errors(
+      [&] { program_.run(arguments_, results_, lift_limit ? &lift_limit : nullptr); });
   // An output that is only a view of a weight must keep the old value.
   for (Tensor& result : std::span(results_).first(others)) {
-    const auto is_viewed = [&](const Tensor& held) { return held.raw() == result.raw(); };
-    if (std::ranges::any_of(updated_, is_viewed)) result = result.clone();
+    if (lies_in_state(result)) result = result.clone();
   }
   store_updates(std::span(results_).subspan(others));
   return std::span(results_).first(others);
+}
+
+bool StatefulProgram::lies_in_state(const Tensor& tensor) const {
+  const auto is_same = [&](const Tensor& held) { return held.raw() == tensor.raw(); };
+  return tensor.raw() && std::ranges::any_of(updated_, is_same);
+}
+
+bool StatefulProgram::has_overwritten_state(const StepReport& step) const {
+  const bool may_pass_on = step.node.op->has(Trait::View) || step.node.op->has_bodies();
+  const auto is_state = [&](const Tensor* output) { return lies_in_state(*output); };
+  return !may_pass_on && std::ranges::any_of(step.outputs, is_state);
 }
 
 // Nothing is left to copy wherever the planner has worked in place.

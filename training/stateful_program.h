@@ -19,7 +19,8 @@ class StatefulProgram {
   StatefulProgram(Graph graph, const SessionOptions& options, const std::vector<Port>& fed,
                   const TensorMap& held, const Strings& updated = {});
 
-  /// Returns the other outputs, which the caller may move from.
+  /// Returns the other outputs, which the caller may move from. The current memory limit holds only
+  /// until the first held tensor is overwritten, so that it cannot leave an update half done.
   std::span<Tensor> run(std::span<const Tensor> feeds);
 
  private:
@@ -31,6 +32,8 @@ class StatefulProgram {
   };
   static Inputs sort_inputs(const Graph& graph, const std::vector<Port>& fed,
                             const TensorMap& held);
+  bool lies_in_state(const Tensor& tensor) const;
+  bool has_overwritten_state(const StepReport& step) const;
   void store_updates(std::span<const Tensor> updates);
 
   Inputs inputs_;

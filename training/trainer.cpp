@@ -28,6 +28,9 @@ void check(const TrainerOptions& options) {
   require(options.accumulate >= 1, "accumulate must be 1 or more, got {}", options.accumulate);
   require(options.clip_norm.value_or(1) > 0, "clip_norm must be positive, got {}",
           options.clip_norm.value_or(1));
+  require(options.memory_limit.value_or(1) > 0,
+          "memory_limit must be a positive number of bytes, got {}",
+          options.memory_limit.value_or(1));
   const std::string& precision = options.exchange_precision;
   require(precision == "fp32" || precision == "bf16",
           "exchange_precision must be 'fp32' or 'bf16', got '{}'", precision);
@@ -67,12 +70,14 @@ class Trainer::State {
     const auto lock = this->lock();
     before_meeting(options.distributed, [&] {
       check(options);
+      if (options.memory_limit) budget_ = std::make_shared<MemoryBudget>(*options.memory_limit);
       rule_ = update_rule(options.optimizer);
       model_ = recover_weights(graph_of(model));
     });
     model = model_of(nullptr);
     if (options.distributed) join_replicas();
     together("compilation", [&] {
+      const Working working(*this);
       Graph graph = first_step_graph();
       // The model's own copies of the changing weights can go before the step is compiled.
       model_ = with_weights(model_, state_);
@@ -99,6 +104,7 @@ class Trainer::State {
 
   void step(std::span<const Tensor> feeds, std::span<Tensor> results,
             std::optional<double> samples) {
+    require_idle();
     before_meeting(is_distributed(), [&] {
       feed_checker_->check(feeds);
       require(results.size() == outputs_.size(), "the trainer has {} outputs, not {}",
@@ -107,21 +113,24 @@ class Trainer::State {
               "samples must be 0 or more, got {}", samples.value_or(0));
       set_controls();
     });
+    const Working working(*this);
     const std::span<Tensor> all = exchange_ ? run_with_ranks(feeds, samples) : step_->run(feeds);
     if (!all.back().item<bool>()) refuse_step(all[results.size()].values<double>());
-    std::ranges::move(all.first(results.size()), results.begin());
+    hand_over(all, results);
     ++progress_.steps;
   }
 
   void evaluate(std::span<const Tensor> feeds, std::span<Tensor> results) {
+    require_idle();
     feed_checker_->check(feeds);
+    const Working working(*this);
     if (!evaluation_) {
       evaluation_ = std::make_unique<StatefulProgram>(
           evaluation_graph(Objective(model_, options_), changing_), session_options(options_),
           feed_checker_->inputs(), controls_.added_to(state_));
     }
     set_random_key();
-    std::ranges::move(evaluation_->run(feeds), results.begin());
+    hand_over(evaluation_->run(feeds), results);
   }
 
   NamedTensors weights() const {
@@ -138,14 +147,15 @@ class Trainer::State {
   }
 
   void set_weights(const NamedTensors& given) {
+    require_idle();
     TensorMap tensors = before_meeting(is_distributed(), [&] { return converted_weights(given); });
     if (replicas_) tensors = replicas_->from_first_rank("set_weights", tensors);
     TensorMap frozen;
     for (const auto& [name, tensor] : tensors) {
       if (state_.contains(name) || identical(tensor, weight_named(name))) continue;
-      frozen[name] = tensor.clone();
+      frozen[name] = tensor;
     }
-    if (!frozen.empty()) replace_frozen_weights(frozen);
+    if (!frozen.empty()) replace_frozen_weights(std::move(frozen));
     for (const auto& [name, tensor] : tensors) {
       if (state_.contains(name)) copy_elements(tensor, state_.at(name));
     }
@@ -167,6 +177,7 @@ class Trainer::State {
   }
 
   void load_checkpoint(const std::string& path) {
+    require_idle();
     const Checkpoint loaded = replicas_ ? replicas_->load(path, checkpoint(), layout_)
                                         : read_checkpoint(path, checkpoint());
     for (auto& [name, tensor] : state_) copy_elements(loaded.tensors.at(name), tensor);
@@ -174,6 +185,33 @@ class Trainer::State {
   }
 
  private:
+  // Marks the time in which a program is compiled or runs, and charges its memory to the budget.
+  class Working {
+   public:
+    explicit Working(State& state) : state_(state), charged_(state.budget_.get()) {
+      state_.is_working_ = true;
+    }
+    ~Working() { state_.is_working_ = false; }
+
+   private:
+    State& state_;
+    MemoryBudget::Use charged_;
+  };
+
+  // Signal handlers and custom ops run on the thread of a step, which the lock lets in again.
+  void require_idle() const {
+    require(!is_working_,
+            "a Trainer cannot be run or changed from inside its own step or evaluation");
+  }
+
+  // Results are the caller's, and count no more.
+  void hand_over(std::span<Tensor> computed, std::span<Tensor> results) {
+    for (size_t i = 0; i < results.size(); ++i) {
+      results[i] = std::move(computed[i]);
+      if (budget_) budget_->refund(results[i]);
+    }
+  }
+
   Checkpoint checkpoint() const {
     Checkpoint checkpoint{state_, progress_, model_identity(model_, state_)};
     checkpoint.identity["optimizer"] = rule_.name;
@@ -231,11 +269,13 @@ class Trainer::State {
   }
 
   // Frozen weights are constants of the compiled graphs.
-  void replace_frozen_weights(const TensorMap& frozen) {
+  void replace_frozen_weights(TensorMap frozen) {
     Graph model;
     std::unique_ptr<distributed::Exchange> exchange;
     std::unique_ptr<StatefulProgram> program;
     together("compilation", [&] {
+      const Working working(*this);
+      for (auto& [name, tensor] : frozen) tensor = tensor.clone();
       model = with_weights(model_, frozen);
       if (replicas_) exchange = replicas_->new_exchange();
       StepGraph step(Objective(model, options_), rule_, options_, exchange.get());
@@ -245,6 +285,10 @@ class Trainer::State {
     step_ = std::move(program);
     exchange_ = std::move(exchange);
     evaluation_.reset();
+    // The model's own tensors were not made under the budget, so freeing them would not tell it.
+    for (const auto& [name, tensor] : frozen) {
+      if (budget_) budget_->refund(weight_named(name));
+    }
     model_ = std::move(model);
   }
 
@@ -327,6 +371,9 @@ class Trainer::State {
   }
 
   TrainerOptions options_;
+  /// Null if there is no limit.
+  std::shared_ptr<MemoryBudget> budget_;
+  bool is_working_ = false;
   UpdateRule rule_;
   /// As it will be saved, but that its changing weights are not kept up to date.
   Graph model_;
@@ -396,7 +443,7 @@ void Trainer::step_into(std::span<const Tensor> feeds, std::span<Tensor> results
 NamedTensors Trainer::evaluate(const NamedTensors& feeds) const {
   const auto lock = state_->lock();
   std::vector<Tensor> results(outputs().size());
-  state_->evaluate(state_->feed_checker().by_position(feeds), results);
+  with_memory_errors([&] { state_->evaluate(state_->feed_checker().by_position(feeds), results); });
   return by_name(outputs(), std::move(results));
 }
 
@@ -422,7 +469,7 @@ NamedTensors Trainer::weights() const {
 
 void Trainer::set_weights(const NamedTensors& weights) {
   const auto lock = state_->lock();
-  state_->set_weights(weights);
+  with_memory_errors([&] { state_->set_weights(weights); });
 }
 
 Model Trainer::model() const {

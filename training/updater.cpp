@@ -54,9 +54,11 @@ StateLayout Updater::finish(const Value& loss) {
 
   const Value scale = clipping_scale(norms);
   update_weights(scale, accumulates() ? b_.logical_and(finite, updates_now_) : finite);
-  for (const Weight& weight : weights_) {
-    if (!accumulates()) break;
-    replace(weight.sum, b_.where(finite, b_.where(updates_now_, 0, weight.gradient), weight.sum));
+  if (accumulates()) {
+    for (const Weight& weight : weights_) {
+      const Value carried = b_.where(updates_now_, 0, weight.gradient);
+      replace(weight.sum, b_.where(finite, carried, weight.sum));
+    }
   }
   for (size_t i = 0; i < statistics_.size(); ++i) {
     replace(statistics_[i], b_.where(finite, new_statistics_[i], statistics_[i]));

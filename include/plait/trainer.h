@@ -80,6 +80,8 @@ struct TrainerOptions {
   bool optimize = true;
   std::vector<std::string> outputs = {};
   std::vector<std::string> disabled_patterns = {};
+  /// The optimiser's state counts too.
+  std::optional<int64_t> memory_limit = {};
 };
 
 /// Trains a model's weights. Forward pass, backward pass and update are one compiled graph. Calls

@@ -10,6 +10,7 @@ import plait
 import plait.onnxruntime
 from onnx_files import parse
 from processes import run_python
+from training_models import assert_same_bits, batch, classifier, noisy_classifier, trainer_of
 
 MB = 1 << 20
 SUM_OF_SINES = parse("""g (float x, int64[1] n) => (float y) {
@@ -100,6 +101,53 @@ def test_a_loop_that_grows_meets_the_limit(model, x):
         plait.Session(model, memory_limit=4 * MB).run({"go": True, "x": x})
 
 
+def test_a_trainer_counts_its_weights_and_their_moments():
+    model = classifier(hidden=MB // 32)  # 1 MB of weights, to which Adam adds 2
+    with pytest.raises(plait.Error, match="memory limit"):
+        trainer_of(model, memory_limit=5 * MB // 2)
+    trainer_of(model, plait.SGD(), memory_limit=5 * MB // 2)
+    with pytest.raises(plait.Error, match="memory_limit must be a positive"):
+        trainer_of(model, memory_limit=0)
+
+
+def test_a_trainer_goes_on_after_a_batch_that_is_too_large():
+    limited, free = (trainer_of(classifier(), memory_limit=limit) for limit in (MB, None))
+    for call in (limited.step, limited.evaluate):
+        with pytest.raises(plait.Error, match=f"memory limit of {MB} bytes"):
+            call(batch(0, size=100_000))
+    kept = [limited.step(batch(seed, size=5_000)) for seed in range(20)]
+    for seed, results in enumerate(kept):
+        assert_same_bits(results, free.step(batch(seed, size=5_000)))
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_the_largest_limit_that_refuses_a_step_leaves_no_trace(optimize):
+    # Returning the input takes a copy, which is made after the update.
+    options = {"outputs": ["x"], "optimize": optimize}
+    model, feeds = noisy_classifier(True), batch(0, size=2_000)
+    refused, taken = 64 << 10, 4 * MB
+    while taken - refused > 64:
+        limit = (refused + taken) // 2
+        trainer = trainer_of(model, memory_limit=limit, **options)
+        try:
+            trainer.step(feeds)
+            taken = limit
+        except plait.Error:
+            assert_same_bits(trainer.weights(), model.weights())
+            refused = limit
+    assert 64 << 10 < refused < taken < 4 * MB
+
+
+def test_frozen_weights_that_are_replaced_count_no_more():
+    b = plait.Builder()
+    rows = b.gather(b.weight("table", np.zeros(MB // 4, "f")), b.input("at", "int64", [1]))
+    b.output("loss", rows * b.weight("w", np.ones(1, "f")))
+    trainer = plait.Trainer(b.build(), trainable="w", memory_limit=5 * MB // 2)
+    for value in range(1, 5):
+        trainer.set_weights({"table": np.full(MB // 4, value, "f")})
+        assert trainer.evaluate({"at": [7]})["loss"] == value
+
+
 def test_more_than_the_machine_has_is_an_error():
     session = plait.Session(SUM_OF_SINES)
     with pytest.raises(plait.Error, match="out of memory"):
@@ -171,3 +219,30 @@ def test_ctrl_c_interrupts_an_endless_loop():
         ENDLESS,
     )
     assert printed == "1.0\n"
+
+
+def test_signal_handlers_may_end_a_step_but_not_change_its_trainer():
+    b = plait.Builder(ENDLESS)
+    b.output("loss", b.weight("w", np.ones(1, "f")) * b.weight("frozen", np.ones(1, "f")))
+    printed = run_python(
+        """
+        trainer = plait.Trainer(sys.argv[1], optimizer=plait.SGD(0.5), trainable="w")
+
+        def handler(*_):
+            try:
+                trainer.set_weights({"frozen": [2.0]})
+            except plait.Error as error:
+                print(error)
+            raise KeyboardInterrupt
+
+        signal.signal(signal.SIGINT, handler)
+        try:
+            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+            trainer.step({"go": True, "x": 1})
+        except KeyboardInterrupt:
+            trainer.step({"go": False, "x": 1})
+            print(trainer.steps, trainer.weights()["w"])
+        """,
+        b.build(),
+    )
+    assert printed.endswith("inside its own step or evaluation\n1 [0.5]\n")
