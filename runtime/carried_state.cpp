@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "builder/replay.h"
-#include "ir/dims.h"
 #include "ir/storage.h"
 #include "plait/op/check.h"
 #include "runtime/device.h"
@@ -41,6 +40,17 @@ std::optional<int64_t> fed_size(const Dim& dim, const std::vector<Port>& inputs,
   return std::nullopt;
 }
 
+// Of results that share memory, a Program copies all but the last. A cache must not be among those,
+// since a copy has no room to grow.
+void put_caches_last(Graph& graph, std::vector<Feedback>& feedbacks) {
+  const auto is_plain = [](const Feedback& feedback) { return !feedback.growing_axis; };
+  const auto carried = std::span(graph.outputs).last(feedbacks.size());
+  std::ranges::stable_partition(carried, [&](const Graph::Output& output) {
+    return is_plain(*std::ranges::find(feedbacks, output.name, &Feedback::output));
+  });
+  std::ranges::stable_partition(feedbacks, is_plain);
+}
+
 }  // namespace
 
 CarriedState::CarriedState(const Model& model, const SessionOptions& options)
@@ -52,13 +62,12 @@ CarriedState::CarriedState(const Model& model, const SessionOptions& options)
             "two outputs are fed back to the input '{}'", input);
     require(!std::ranges::count(options.outputs, output),
             "'{}' is carried as state, and so cannot be among the outputs", output);
-    const size_t position = positions_.emplace_back(feeds_.position(input));
+    const size_t position = feeds_.position(input);
     const Type &given = graph.fact(graph.find(output)), &wanted = inputs()[position].type;
     require(may_follow(given, wanted),
             "the output '{}' ({}) cannot be fed back to the input '{}' ({})", output, given, input,
             wanted);
-    has_default_.push_back(graph.inputs[position].fallback.has_value());
-    feedbacks_.push_back({output, input});
+    feedbacks_.push_back({output, input, position, graph.inputs[position].fallback.has_value()});
   }
   for (const std::string& name : options.outputs)
     outputs_.push_back({name, graph.fact(graph.find(name))});
@@ -72,14 +81,16 @@ Model CarriedState::wrap(const Model& model, const SessionOptions& options) {
   for (const Port& port : outputs_) graph.outputs.push_back({port.name, graph.find(port.name)});
   for (const Feedback& feedback : feedbacks_)
     graph.outputs.push_back({feedback.output, graph.find(feedback.output)});
-  if (options.optimize && options.device == "cpu")
+  if (options.optimize && options.device == "cpu") {
     graph = with_growing_caches(std::move(graph), feedbacks_, options.disabled_patterns);
+    put_caches_last(graph, feedbacks_);
+  }
   return model_of(std::move(graph));
 }
 
 // Zeros. An open size is that of the fed dimension of the same name, or else 0.
 Tensor CarriedState::first_value(const Feedback& feedback, std::span<const Tensor> feeds) const {
-  const Type& type = inputs()[feeds_.position(feedback.input)].type;
+  const Type& type = inputs()[feedback.position].type;
   if (type.optional) return {};
   if (type.kind == Kind::Sequence) return Tensor::sequence(type.dtype, {});
   require(type.kind == Kind::Tensor && type.shape, "input '{}' ({}) must be fed in the first run",
@@ -100,15 +111,15 @@ void CarriedState::run(std::span<const Tensor> feeds, std::span<Tensor> results,
   const std::lock_guard lock(mutex_);
   std::vector<Tensor> arguments(feeds.begin(), feeds.end());
   for (size_t i = 0; i < feedbacks_.size(); ++i) {
-    Tensor& argument = arguments[positions_[i]];
+    const Feedback& feedback = feedbacks_[i];
+    Tensor& argument = arguments[feedback.position];
     const bool is_fed = argument.kind() != Kind::None;
     if (!is_fed && !values_.empty()) {
       argument = values_[i];
       continue;
     }
-    if (!is_fed && !has_default_[i]) argument = first_value(feedbacks_[i], feeds);
-    if (const auto axis = feedbacks_[i].growing_axis)
-      argument = to_stored(argument.to_host(), *axis);
+    if (!is_fed && !feedback.has_default) argument = first_value(feedback, feeds);
+    if (feedback.growing_axis) argument = to_stored(argument.to_host(), *feedback.growing_axis);
   }
   std::vector<Tensor> all(results.begin(), results.end());
   all.resize(results.size() + feedbacks_.size(), on_device_ ? result_on_device() : Tensor());
@@ -116,8 +127,9 @@ void CarriedState::run(std::span<const Tensor> feeds, std::span<Tensor> results,
 
   std::move(all.begin(), all.begin() + std::ssize(results), results.begin());
   values_.assign(all.begin() + std::ssize(results), all.end());
+  // A cache that has grown in place takes over the memory of its past.
   for (size_t i = 0; i < feedbacks_.size(); ++i) {
-    const Tensor& past = arguments[positions_[i]];
+    const Tensor& past = arguments[feedbacks_[i].position];
     if (values_[i].raw() == past.raw())
       TensorStorage::owner(values_[i]) = TensorStorage::owner(past);
   }

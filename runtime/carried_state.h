@@ -35,9 +35,6 @@ class CarriedState {
   bool on_device_;
   std::vector<Port> outputs_;
   std::vector<Feedback> feedbacks_;
-  /// For each feedback: where its input is, and whether the model has a default for it.
-  std::vector<size_t> positions_;
-  std::vector<bool> has_default_;
   /// Empty before the first run.
   std::vector<Tensor> values_;
   mutable Mutex mutex_;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <numeric>
 
 #include "builder/replay.h"
 #include "builder/scope.h"
@@ -68,15 +67,13 @@ const Op& append_op() {
 
 // The permutations that bring an axis to the front, and back to its place.
 Ints axis_to_front(int rank, int axis) {
-  Ints order(rank);
-  std::iota(order.begin(), order.end(), 0);
+  Ints order = first_axes(rank);
   std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
   return order;
 }
 
 Ints front_to_axis(int rank, int axis) {
-  Ints order(rank);
-  std::iota(order.begin(), order.end(), 0);
+  Ints order = first_axes(rank);
   std::rotate(order.begin(), order.begin() + 1, order.begin() + axis + 1);
   return order;
 }
@@ -97,16 +94,16 @@ void swap_leading(const Tensor& from, int64_t rows, int64_t columns, Tensor& to)
 const Node* growth_of(const Graph& graph, const Feedback& feedback) {
   const ValueId past = graph.find(feedback.input);
   const int producer = graph.values[graph.find(feedback.output)].producer;
-  if (producer == kNoNode) return nullptr;
+  // An input that is also returned under its own name has to keep its own form.
+  const bool is_returned = std::ranges::count(graph.outputs, feedback.input, &Graph::Output::name);
+  if (producer == kNoNode || is_returned) return nullptr;
   const Node& node = graph.nodes[producer];
   if (node.op->name() != "Concat" || node.inputs.size() != 2 || node.inputs[0] != past)
     return nullptr;
   const auto is_plain = [&](ValueId value) {
     return graph.fact(value).shape && graph.fact(value).dtype != DType::String;
   };
-  const bool has_default =
-      std::ranges::find(graph.inputs, past, &Graph::Input::value)->fallback.has_value();
-  return !has_default && std::ranges::all_of(node.inputs, is_plain) ? &node : nullptr;
+  return !feedback.has_default && std::ranges::all_of(node.inputs, is_plain) ? &node : nullptr;
 }
 
 // An op such as Attention hides its Concat.

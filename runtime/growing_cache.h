@@ -14,6 +14,9 @@ namespace plait {
 /// An output that is fed back to an input.
 struct Feedback {
   std::string output, input;
+  /// Where the input is among the model's, and whether the model has a default for it.
+  size_t position;
+  bool has_default;
   /// If the output is the input with more along an axis: that axis. Both are then in stored form.
   std::optional<int> growing_axis = {};
 };

@@ -40,7 +40,7 @@ class Program {
 
   /// Takes the graph's inputs in order, which must fit their types. An empty Tensor() in `outputs`
   /// is replaced by the result, on the host unless it is result_on_device(); any other is the
-  /// buffer for it.
+  /// buffer for it. Of results that would share memory, all but the last are copies.
   void run(std::span<const Tensor* const> inputs, std::span<Tensor> outputs,
            const StepObserver* observer = nullptr) const;
 

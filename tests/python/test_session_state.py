@@ -97,6 +97,25 @@ def test_state_may_grow_by_a_fixed_amount():
         assert session.run({"x": [[i], [-1]]})["sums"].tolist() == [i * (i + 1) // 2, -i]
 
 
+@pytest.mark.parametrize("state", [{"a": "past", "b": "last"}, {"b": "past", "a": "last"}])
+def test_a_growing_cache_may_be_carried_to_a_second_input_too(state):
+    b = plait.Builder()
+    history = b.concat([b.input("past", "int64", ["n"]), b.input("x", "int64", ["k"])], axis=0)
+    b.output("a", history)
+    b.output("b", b.identity(history))
+    b.output("sum", b.reduce_sum(b.input("last", "int64", ["m"]), keepdims=False))
+    session = plait.Session(b.build(), state=state)
+    assert [session.run({"x": [1] * 100})["sum"] for _ in range(40)] == list(range(0, 4000, 100))
+    assert session.state()["past"].tolist() == [1] * 4000
+
+
+def test_the_past_of_a_cache_may_be_asked_for():
+    session = plait.Session(decoder("spelled out"), state=STATE, outputs=["past_keys"])
+    session.run({"x": tokens(5), "pick": 0})
+    got = session.run({"x": tokens(1), "pick": 0})
+    np.testing.assert_array_equal(got["past_keys"], tokens(5) * 2)
+
+
 def counter():
     b = plait.Builder()
     total = b.input("total", "float32", [2]) + b.input("x", "float32", [2])
