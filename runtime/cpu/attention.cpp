@@ -29,19 +29,18 @@ Ints inverse(const Ints& order) {
 void attention_shape(ShapeContext& c) {
   std::vector<std::optional<Fact>> inputs(c.input_count());
   for (int i = 0; i < c.input_count(); ++i) {
-    if (c.has_input(i))
-      inputs[i] =
-          Fact(c.dtype(i), i <= V ? ordered(c.shape(i), c.attrs(), kOrders[i]) : c.shape(i));
+    if (!c.has_input(i)) continue;
+    const Dims shape = i <= V ? ordered(c.shape(i), c.attrs(), kOrders[i]) : c.shape(i);
+    inputs[i] = Fact(c.dtype(i), shape);
   }
-  c.set_shape(0, ordered(shape_by_rule("ScaledDotProductAttention", c.attrs(), inputs), c.attrs(),
-                         "y_order"));
+  const Dims y = shape_by_rule("ScaledDotProductAttention", c.attrs(), inputs);
+  c.set_shape(0, ordered(y, c.attrs(), "y_order"));
 }
 
 const Op& attention_op() {
   static const Op op =
       Op("cpu.Attention<float32>(q, k, v, bias?, keep[bool]?; scale: float?, fill: float, "
-         "nan_to_zero: bool, "
-         "q_order: ints?, k_order: ints?, v_order: ints?, y_order: ints?) -> y")
+         "nan_to_zero: bool, q_order: ints?, k_order: ints?, v_order: ints?, y_order: ints?) -> y")
           .shape(attention_shape);
   return op;
 }
@@ -63,7 +62,7 @@ class AttentionKernel {
   }
 
   void run(const KernelContext& c) const {
-    const int64_t blocks = (y_.rows + kQueriesAtOnce - 1) / kQueriesAtOnce;
+    const int64_t blocks = pieces_for(y_.rows, kQueriesAtOnce);
     const int64_t cost = (std::min(y_.rows, kQueriesAtOnce) + 4) * (k_.rows + 8) *
                          (q_.columns + v_.columns + 32) / 8;
     parallel_for(std::ssize(y_.offsets) * blocks, cost, [&](int64_t begin, int64_t end) {
@@ -86,10 +85,11 @@ class AttentionKernel {
           pack(transposed_keys, k_.columns, keys, packed_keys);
           pack(values, keys, v_.columns, packed_values);
         }
+        // Masks may broadcast a single query, whose scores are then computed once.
+        const bool is_single = q_.rows == 1;
         MatrixView queries = q_.view(c.input(Q).data<float>(), head);
-        if (q_.rows == 1) queries.row_stride = 0;  // a mask may broadcast the one query
-        queries.data += first * queries.row_stride;
-        multiply({.m = rows,
+        if (!is_single) queries.data += first * queries.row_stride;
+        multiply({.m = is_single ? 1 : rows,
                   .n = keys,
                   .k = q_.columns,
                   .a = queries,
@@ -98,6 +98,8 @@ class AttentionKernel {
                   .c = scores,
                   .c_stride = stride,
                   .alpha = scale_});
+        for (int64_t i = 1; is_single && i < rows; ++i)
+          std::copy_n(scores, keys, scores + i * stride);
         for (int64_t i = 0; i < rows; ++i) {
           to_weights(c, head, first + i, scores + i * stride, scores + kQueriesAtOnce * stride);
         }

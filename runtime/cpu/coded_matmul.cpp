@@ -1,7 +1,9 @@
 // cpu.CodedMatMul: a float32 product with weights that stay in memory as codes of 4 or 8 bits.
 #include <algorithm>
+#include <cmath>
 
 #include "builder/scope.h"
+#include "ir/axes.h"
 #include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/quantization.h"
@@ -57,7 +59,7 @@ class CodedMatMulKernel {
   void operator()(KernelContext& c) const {
     const int64_t rows = c.output().size() / columns_, width = simd::panel_width();
     const float* compensated = rows <= kMostRowsOnCodes ? compensate(c, rows) : nullptr;
-    const int64_t panels = (columns_ + width - 1) / width;
+    const int64_t panels = pieces_for(columns_, width);
     parallel_for(panels, (rows + 3) * depth_ * width / 8, [&](int64_t begin, int64_t end) {
       for (int64_t left = begin * width; left < end * width; left += width) {
         const Range columns{left, std::min(left + width, columns_)};
@@ -72,7 +74,7 @@ class CodedMatMulKernel {
   void pack_codes(const Tensor& codes, const Tensor& scales, const Tensor& zeros) {
     const int64_t height = format_.blocks * rows_per_block_, width = simd::panel_width();
     packed_ = allocate_weight(packed_size(height, columns_));
-    parallel_for((columns_ + width - 1) / width, height * width, [&](int64_t begin, int64_t end) {
+    parallel_for(pieces_for(columns_, width), height * width, [&](int64_t begin, int64_t end) {
       std::vector<float> transposed(width * height);
       for (int64_t left = begin * width; left < end * width; left += width) {
         const int64_t count = std::min(width, columns_ - left);
@@ -101,6 +103,7 @@ class CodedMatMulKernel {
   int64_t padded_depth() const { return format_.blocks * block_size_; }
 
   // For each row: its elements as multiply_coded_panel takes them, and then its blocks' sums.
+  // Null if a sum is not finite: taking the zeros out would then turn an infinity into NaN.
   const float* compensate(const KernelContext& c, int64_t rows) const {
     const int64_t stride = padded_depth() + format_.blocks;
     float factors[kDepthAtOnce];
@@ -115,6 +118,7 @@ class CodedMatMulKernel {
         const int64_t first = block * block_size_, count = std::min(block_size_, depth_ - first);
         simd::normalize(from + first, 0, 1, factors, nullptr, to + first, count);
         to[padded_depth() + block] = simd::sum(from + first, count);
+        if (!std::isfinite(to[padded_depth() + block])) return nullptr;
       }
     }
     return result;
@@ -139,9 +143,8 @@ class CodedMatMulKernel {
     static thread_local ThreadMemory memory;
     float* weights = memory.floats(kDepthAtOnce * simd::panel_width());
     float* y = c.output().data<float>() + columns.begin;
-    const auto given = [&](ProductInput input) {
-      return c.has_input(input) ? c.input(input).data<float>() + columns.begin : nullptr;
-    };
+    const float* bias = floats_or_null(c, Bias, columns.begin);
+    const float* residual = floats_or_null(c, Residual, columns.begin);
     const int64_t blocks_at_once = kDepthAtOnce / block_size_;
     for (int64_t block = 0; block < format_.blocks; block += blocks_at_once) {
       const int64_t end = std::min(block + blocks_at_once, format_.blocks);
@@ -153,8 +156,8 @@ class CodedMatMulKernel {
                 .packed_b = weights,
                 .c = y,
                 .c_stride = columns_,
-                .bias = block == 0 ? given(Bias) : nullptr,
-                .residual = block == 0 ? given(Residual) : y,
+                .bias = block == 0 ? bias : nullptr,
+                .residual = block == 0 ? residual : y,
                 .activation = end == format_.blocks ? activation_ : simd::MapFunction{}});
     }
   }
@@ -184,10 +187,13 @@ Value emit(Builder& b, const Value& a, const Tensor& codes, const Tensor& scales
 // Each column's zero points are packed into bytes of its own.
 Tensor unpack_zero_points(const Tensor& packed, int64_t columns, int64_t blocks, int64_t bits) {
   Tensor zeros = Tensor::uninitialized(DType::Float32, {columns, blocks});
+  const int mask = (1 << bits) - 1;
   for (int64_t j = 0; j < columns; ++j) {
     const uint8_t* bytes = bytes_of(packed) + j * (packed.size() / columns);
-    for (int64_t i = 0; i < blocks; ++i)
-      zeros.data<float>()[j * blocks + i] = bytes[i * bits / 8] >> i * bits % 8 & ((1 << bits) - 1);
+    for (int64_t i = 0; i < blocks; ++i) {
+      const int64_t first_bit = i * bits;
+      zeros.data<float>()[j * blocks + i] = (bytes[first_bit / 8] >> (first_bit % 8)) & mask;
+    }
   }
   return zeros;
 }
@@ -200,7 +206,7 @@ Replacement lower_matmul_n_bits(Rewriter& b, const NodeRef& node) {
   const int64_t bits = attrs.integer("bits"), block_size = attrs.integer("block_size");
   if (!suits_kernel(node.input(A), bits, block_size) || node.input(BlockOf)) return std::nullopt;
   if (std::min(depth, columns) <= 0 || std::max(depth, columns) > INT32_MAX) return std::nullopt;
-  const int64_t blocks = (depth + block_size - 1) / block_size;
+  const int64_t blocks = pieces_for(depth, block_size);
   const auto known = [&](int input, int64_t size_of_column) {
     const Tensor* tensor = known_value(node.input(input));
     return tensor && tensor->size() == columns * size_of_column ? tensor : nullptr;
@@ -212,7 +218,7 @@ Replacement lower_matmul_n_bits(Rewriter& b, const NodeRef& node) {
   Tensor zeros = Tensor::scalar<float>(1 << (bits - 1));
   if (const Value given = node.input(ZeroPoints)) {
     const bool is_packed = given.dtype() == DType::UInt8;
-    const Tensor* tensor = known(ZeroPoints, is_packed ? (blocks * bits + 7) / 8 : blocks);
+    const Tensor* tensor = known(ZeroPoints, is_packed ? pieces_for(blocks * bits, 8) : blocks);
     if (!tensor || !(is_packed || is_float(given.dtype()))) return std::nullopt;
     zeros = is_packed ? unpack_zero_points(*tensor, columns, blocks, bits) : *tensor;
   }
@@ -239,7 +245,7 @@ Replacement keep_weights_coded(Rewriter& b, const NodeRef& matmul) {
   const int64_t block_size = source->attrs().integer("block_size");
   const int64_t depth = w->dim(0), columns = w->dim(1);
   if (!suits_kernel(matmul.input(0), 4, block_size)) return std::nullopt;
-  const Shape per_block{(depth + block_size - 1) / block_size, columns};
+  const Shape per_block{pieces_for(depth, block_size), columns};
   const auto known = [&](int input) {
     const Tensor* tensor = known_value(source->input(input));
     return tensor && tensor->shape() == per_block ? tensor : nullptr;
@@ -254,7 +260,7 @@ Replacement keep_weights_coded(Rewriter& b, const NodeRef& matmul) {
   for (int64_t k = 0; k < depth; ++k) {
     const int8_t* row = numbers.data<int8_t>() + k * columns;
     for (int64_t j = 0; j < columns; ++j)
-      bytes[j * (codes.size() / columns) + k / 2] |= (row[j] + shift) << k % 2 * 4;
+      bytes[j * (codes.size() / columns) + k / 2] |= (row[j] + shift) << (k % 2 * 4);
   }
   const Tensor zeros =
       source->input(2) ? transposed_floats(*known(2), shift) : Tensor::scalar<float>(shift);

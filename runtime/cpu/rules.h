@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <initializer_list>
 #include <string>
 #include <vector>
 
@@ -82,8 +81,9 @@ State& state_for_shapes(KernelContext& c, const Make& make) {
   return *static_cast<State*>(held.get());
 }
 
-inline const float* floats_or_null(const KernelContext& c, int input) {
-  return c.has_input(input) ? c.input(input).data<float>() : nullptr;
+/// An input's elements from `offset` on, or null if it is absent.
+inline const float* floats_or_null(const KernelContext& c, int input, int64_t offset = 0) {
+  return c.has_input(input) ? c.input(input).data<float>() + offset : nullptr;
 }
 
 }  // namespace plait::cpu

@@ -223,6 +223,15 @@ def test_attention(seed):
     assert g.check(g.b.transpose(y, [0, 2, 1, 3]))["cpu.Attention"] == 1
 
 
+@pytest.mark.parametrize("rows", [2, 60])
+def test_a_mask_broadcasts_one_query_that_is_read_through_a_transpose(rows):
+    g = Graph()
+    query = g.b.transpose(g.input(17, 3, 1), [1, 2, 0])
+    keys, values, bias = g.input(3, 5, 17), g.input(3, 5, 4), g.input(rows, 5)
+    y = g.b.scaled_dot_product_attention(query, keys, values, bias)
+    assert g.check(y) == {"cpu.Attention": 1}
+
+
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize("lengths", [None, [9, 0, 4]])
 def test_lstm(direction, lengths):

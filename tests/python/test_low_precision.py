@@ -123,6 +123,15 @@ def test_integer_products_are_exact(size, a_type, w_type, limit):
     np.testing.assert_array_equal(got["plain"], a.astype(int) @ w.astype(int))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("optimize", [True, False])
+def test_quantising_saturates_infinities_and_makes_nan_zero(dtype, optimize):
+    b = plait.Builder()
+    b.output("y", b.quantize_linear(b.input("x", "float32", [4]), np.float32(0.5), dtype(3)))
+    got = plait.Session(b.build(), optimize=optimize).run({"x": [-np.inf, np.inf, np.nan, 2]})["y"]
+    assert got.tolist() == [np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 7]
+
+
 @pytest.mark.parametrize("per_column", [True, False])
 def test_a_dynamically_quantised_layer_is_two_steps(per_column):
     random = np.random.default_rng(0)
@@ -257,6 +266,17 @@ def test_matmul_n_bits(size, bits, block, zero_form):
     product = x @ (centred * scales[..., None]).reshape(n, -1)[:, :k].T + bias
     got = plait.Session(b.build()).run({"x": x})["y"]
     np.testing.assert_allclose(got, np.maximum(product, 0), 0, 1e-5 * np.abs(product).max())
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_coded_weights_pass_an_infinity_on(rows):
+    codes = np.repeat([3, 12], 16).reshape(2, 1, 16)
+    b = plait.Builder()
+    inputs = [b.input("x", "float32", [rows, 16]), packed(codes, 4), np.ones(2, "f")]
+    b.output("y", b.op("com.microsoft.MatMulNBits", inputs, K=16, N=2, bits=4, block_size=16))
+    x = np.ones((rows, 16), "f")
+    x[0, 5] = np.inf
+    np.testing.assert_array_equal(plait.Session(b.build()).run({"x": x})["y"][0], [-np.inf, np.inf])
 
 
 @pytest.mark.parametrize(("dtype", "least"), [(ml_dtypes.int4, -8), (ml_dtypes.uint4, 0)])

@@ -120,7 +120,8 @@ void widen_bytes(const uint8_t* from, uint8_t flip, int16_t* to, int64_t count) 
 void quantize(const float* x, float scale, float zero, uint8_t flip, uint8_t* y, int64_t count) {
   for_each_vector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
     const Vec steps = hn::Add(hn::Round(hn::Div(load(x + i, lanes), splat(scale))), splat(zero));
-    const Vec inside = at_most(at_least(steps, hn::Zero(kTag)), splat(255));
+    const Vec clamped = at_most(at_least(steps, hn::Zero(kTag)), splat(255));
+    const Vec inside = hn::IfThenElse(hn::IsNaN(steps), splat(flip), clamped);
     const auto bytes = hn::DemoteTo(kFewBytesTag, hn::ConvertInRangeTo(kIntTag, inside));
     store_as(hn::Xor(bytes, hn::Set(kFewBytesTag, flip)), kFewBytesTag, y + i, lanes);
   });

@@ -40,7 +40,7 @@ void finish_integer_row(const IntegerRow& row);
 int32_t sum_bytes(const uint8_t* x, uint8_t flip, int64_t count);
 void flip_bytes(const uint8_t* from, uint8_t flip, uint8_t* to, int64_t count);
 void widen_bytes(const uint8_t* from, uint8_t flip, int16_t* to, int64_t count);
-/// y = clamp(round(x / scale) + zero, 0, 255).
+/// y = clamp(round(x / scale) + zero, 0, 255). NaN becomes 0, signed or not.
 void quantize(const float* x, float scale, float zero, uint8_t flip, uint8_t* y, int64_t count);
 /// y = (x - zero) * scale.
 void dequantize(const uint8_t* x, uint8_t flip, float scale, float zero, float* y, int64_t count);
