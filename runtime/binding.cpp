@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "builder/inference.h"
-#include "ir/dims.h"
 #include "ir/storage.h"
 #include "runtime/arena_layout.h"
 
@@ -138,6 +137,28 @@ class Binder {
     return bound.step->recordable;
   }
 
+  // Finds an input for the output to overwrite. One in a buffer of the binding's own is sure to be
+  // free, and so is preferred to one of which only the run can tell. `taken` has the roots that
+  // other outputs have chosen.
+  void choose_reusable(BoundStep& bound, int index, const std::vector<ValueId>& taken) {
+    const Node& node = bound.step->node;
+    const Tensor& output = *bound.outputs[index];
+    Placement& placement = bound.placements[index];
+    for (const int position : overwritable_inputs(plan_, *bound.step, index)) {
+      const ValueId input = node.inputs[position], root = plan_.root[input];
+      Tensor& candidate = binding_.slots[input];
+      if (candidate.dtype() != output.dtype() || candidate.size() != output.size()) continue;
+      if (binding_.is_fixed[root] || binding_.is_fixed[input] || std::ranges::count(taken, root))
+        continue;
+      if (!may_be_kept_[root] && buffer_of_[root] != kNoBuffer) {
+        placement.reusable = &candidate;
+        buffer_of_[node.outputs[index]] = buffer_of_[root];
+        return;
+      }
+      if (!placement.reusable) placement.reusable = &candidate;
+    }
+  }
+
   void assign_buffers(BoundStep& bound, int time) {
     const Node& node = bound.step->node;
     bound.has_work =
@@ -146,20 +167,8 @@ class Binder {
     std::vector<ValueId> taken;
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
       const ValueId slot = node.outputs[i];
-      const Tensor& output = *bound.outputs[i];
       Placement& placement = bound.placements[i];
-      for (const int position : overwritable_inputs(plan_, *bound.step, i)) {
-        const ValueId input = node.inputs[position], root = plan_.root[input];
-        Tensor& candidate = binding_.slots[input];
-        if (candidate.dtype() != output.dtype() || candidate.size() != output.size()) continue;
-        if (binding_.is_fixed[root] || binding_.is_fixed[input] || std::ranges::count(taken, root))
-          continue;
-        const int buffer = may_be_kept_[root] ? kNoBuffer : buffer_of_[root];
-        if (placement.reusable && buffer == kNoBuffer) continue;
-        placement.reusable = &candidate;
-        buffer_of_[slot] = buffer;
-        if (buffer_of_[slot] != kNoBuffer) break;
-      }
+      choose_reusable(bound, i, taken);
       if (placement.reusable)
         taken.push_back(plan_.root[placement.reusable - binding_.slots.data()]);
       if (buffer_of_[slot] == kNoBuffer) {
@@ -167,7 +176,7 @@ class Binder {
         // A recorded run starts with all of its transfers.
         const bool is_fed =
             bound.step->is_transfer && std::ranges::count(plan_.inputs, plan_.root[node.inputs[0]]);
-        buffers_.push_back({output.bytes(), is_fed ? 0 : time, time, &placement});
+        buffers_.push_back({bound.outputs[i]->bytes(), is_fed ? 0 : time, time, &placement});
       } else {
         placement.where = Placement::Where::Input;
       }

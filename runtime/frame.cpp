@@ -4,8 +4,6 @@
 #include <chrono>
 
 #include "builder/inference.h"
-#include "ir/convert.h"
-#include "ir/dims.h"
 #include "ir/memory.h"
 #include "ir/storage.h"
 #include "runtime/executor.h"

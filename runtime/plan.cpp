@@ -16,6 +16,18 @@ namespace {
 // The host keeps its copy of a constant up to this size, from which a binding may work out others.
 constexpr int64_t kMaxKeptOnHost = 4096;
 
+// For each value, how often it is an input of a live node or an output of the graph.
+std::vector<int> count_readers(const Graph& graph, const std::vector<bool>& live) {
+  std::vector<int> readers(graph.values.size());
+  for (const Graph::Output& output : graph.outputs) ++readers[output.value];
+  for (size_t i = 0; i < live.size(); ++i) {
+    for (const ValueId input : graph.nodes[i].inputs) {
+      if (live[i] && input != kAbsent) ++readers[input];
+    }
+  }
+  return readers;
+}
+
 void forget_value(Graph& graph, ValueId id) {
   graph.values[id].fact.value.reset();
   if (const int node = graph.values[id].producer; node != kNoNode) graph.nodes[node].attrs = {};
@@ -77,8 +89,9 @@ class Plan::DeviceSteps {
     step.recordable = chosen.recordable;
     for (const ValueId output : step.node.outputs) plan_.sides[output] = chosen.outputs;
     const bool passes = chosen.role == NodeRole::Passing;
-    step.side = on_device ? Side::Device : passes ? Side::Either : Side::Host;
+    step.side = passes ? Side::Either : Side::Host;
     if (on_device) {
+      step.side = Side::Device;
       step.kernel = std::move(kernel);
     } else if (passes && !step.is_view && op_of(node).decomposition) {
       decompose_late(step, node, plan_.device);
@@ -133,19 +146,13 @@ Plan::Plan(Graph lowered, const std::shared_ptr<const Backend>& backend)
   Graph& graph = scope.graph = std::move(lowered);
   slot_count = static_cast<int>(graph.values.size());
   for (const Graph::Input& input : graph.inputs) inputs.push_back(input.value);
-
-  const std::vector<bool> live = live_nodes(graph);
-  std::vector<int> readers(slot_count);
   for (const Graph::Output& output : graph.outputs) {
     outputs.push_back(output.value);
     output_names.push_back(output.name);
-    ++readers[output.value];
   }
-  for (size_t i = 0; i < live.size(); ++i) {
-    for (const ValueId input : graph.nodes[i].inputs) {
-      if (live[i] && input != kAbsent) ++readers[input];
-    }
-  }
+
+  const std::vector<bool> live = live_nodes(graph);
+  std::vector<int> readers = count_readers(graph, live);
   std::vector<ValueId> constant_slots;
   for (ValueId id = 0; id < slot_count; ++id) {
     if (readers[id] && is_constant(graph, id) && !std::ranges::count(inputs, id))

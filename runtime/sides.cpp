@@ -26,6 +26,12 @@ bool is_control_flow(const Op& op) {
   return op.name() == "If" || op.name() == "Loop" || op.name() == "Scan" || op.name() == "Call";
 }
 
+// How many of its first inputs decide whether a body runs, and how often.
+size_t condition_count(const Op& op) {
+  if (op.name() == "Loop") return 2;
+  return op.name() == "If" ? 1 : 0;
+}
+
 NodeSides all_on(Side side, NodeRole role, const Node& node) {
   return {role, std::vector(node.inputs.size(), side), side};
 }
@@ -104,14 +110,13 @@ NodeSides SideChooser::sides_of_view(const Node& node) const {
 // What a body computes with goes to the device beforehand, rather than in each iteration. Counters
 // stay where they are, and a body has its own copy of each constant that it captures.
 NodeSides SideChooser::sides_of_control_flow(const Node& node) const {
-  const size_t conditions = node.op->name() == "Loop" ? 2 : node.op->name() == "If" ? 1 : 0;
   const size_t first_capture = node.inputs.size() - node.captures;
   NodeSides sides = all_on(Side::Either, NodeRole::Passing, node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (node.inputs[i] == kAbsent) continue;
     const Fact& fact = graph_.fact(node.inputs[i]);
     const bool is_counter = !is_float(fact.dtype) && is_small(fact);
-    if (i < std::min(conditions, first_capture)) {
+    if (i < std::min(condition_count(*node.op), first_capture)) {
       sides.inputs[i] = Side::Host;
     } else if (fits_device(fact) && !is_counter && !(i >= first_capture && fact.value)) {
       sides.inputs[i] = Side::Device;

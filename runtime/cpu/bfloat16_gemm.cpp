@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/axes.h"
 #include "runtime/cpu/simd/bfloat16.h"
 #include "runtime/cpu/thread_memory.h"
 
@@ -13,7 +14,7 @@ constexpr int64_t kWordsAtOnce = 192 << 10;
 constexpr int64_t kFewestRowsAtOnce = 288;
 
 int64_t words_for(int64_t count) {
-  return (count + 1) / 2;
+  return pieces_for(count, 2);
 }
 
 // Writes rows of a matrix as words. An odd row ends in a zero.
@@ -87,7 +88,7 @@ int64_t packed_bfloat16_size(int64_t rows, int64_t columns) {
 
 void pack_bfloat16(const MatrixView& matrix, int64_t rows, int64_t columns, float* packed) {
   const int64_t width = simd::panel_width();
-  parallel_for((columns + width - 1) / width, rows * width / 4, [&](int64_t begin, int64_t end) {
+  parallel_for(pieces_for(columns, width), rows * width / 4, [&](int64_t begin, int64_t end) {
     for (int64_t column = begin * width; column < end * width; column += width) {
       pack_panel(matrix, rows, {column, std::min(column + width, columns)},
                  packed + column * words_for(rows));

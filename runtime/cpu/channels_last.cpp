@@ -118,6 +118,10 @@ Value to_channels_first(Builder& b, const Value& x) {
   return b.transpose(x, channels_first(first_axes(x.rank())));
 }
 
+Window channels_last_window(const KernelContext& c) {
+  return conv_window(c.attrs(), channels_first(c.input(0).shape()), c.input(1).shape());
+}
+
 void add_channels_last(Rules& rules) {
   const auto with_axes_at = [](size_t position) {
     return

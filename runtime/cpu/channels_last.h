@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ops/nn/window.h"
+#include "plait/op/kernel_context.h"
 #include "plait/op/node.h"
 
 namespace plait::cpu {
@@ -25,5 +27,8 @@ std::vector<Size> channels_first(std::vector<Size> shape) {
   std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
   return shape;
 }
+
+/// The window of a convolution whose inputs are such an image, and weights as ONNX has them.
+Window channels_last_window(const KernelContext& c);
 
 }  // namespace plait::cpu

@@ -29,15 +29,11 @@ const Op& conv_op() {
   return op;
 }
 
-Window window_of(const KernelContext& c) {
-  return conv_window(c.attrs(), channels_first(c.input(Left).shape()), c.input(Right).shape());
-}
-
 Kernel depthwise_kernel(const Tensor& w, simd::MapFunction activation) {
   return [filters = DepthwiseFilters(w, activation)](KernelContext& c) {
     const Tensor& x = c.input(Left);
     const auto& sweep = state_for_shapes<WindowSweep>(
-        c, [&] { return WindowSweep(window_of(c), x.dim(0), x.dim(-1)); });
+        c, [&] { return WindowSweep(channels_last_window(c), x.dim(0), x.dim(-1)); });
     const float *bias = floats_or_null(c, Bias), *residual = floats_or_null(c, Residual);
     float* y = c.output().data<float>();
     sweep.run(x.data<float>(), y, [&](const simd::WindowRun& run) {
@@ -76,13 +72,10 @@ Kernel product_kernel(const Tensor& w, int64_t groups, simd::MapFunction activat
   return [=, packed = pack_filters(w, groups, rounds)](KernelContext& c) {
     const Tensor& x = c.input(Left);
     const auto& image = state_for_shapes<ImagePatches>(
-        c, [&] { return ImagePatches(window_of(c), x.dim(0), x.dim(-1), groups); });
+        c, [&] { return ImagePatches(channels_last_window(c), x.dim(0), x.dim(-1), groups); });
     auto* padded = static_cast<float*>(c.scratch(image.padded_size() * sizeof(float)));
     const float* source = image.source(x.data<float>(), padded);
     const Patches patches = image.patches();
-    const auto from = [&](ProductInput input, int64_t offset) {
-      return c.has_input(input) ? c.input(input).data<float>() + offset : nullptr;
-    };
     parallel_for(groups, image.rows() * depth, [&](int64_t begin, int64_t end) {
       for (int64_t group = begin; group < end; ++group) {
         const int64_t first = group * (filters / groups);
@@ -94,8 +87,8 @@ Kernel product_kernel(const Tensor& w, int64_t groups, simd::MapFunction activat
                  .packed_b = packed[group].get(),
                  .c = c.output().data<float>() + first,
                  .c_stride = filters,
-                 .bias = from(Bias, first),
-                 .residual = from(Residual, first),
+                 .bias = floats_or_null(c, Bias, first),
+                 .residual = floats_or_null(c, Residual, first),
                  .activation = activation});
       }
     });
@@ -111,7 +104,8 @@ Kernel make_conv_kernel(const NodeRef& node, std::vector<bool>& absorbed) {
   Kernel direct = product_kernel(w, groups, activation, node.attrs().has("bfloat16"));
   if (!node.attrs().has("winograd")) return direct;
   return [direct, winograd = WinogradConvolution(w, activation)](KernelContext& c) {
-    if (!WinogradConvolution::pays(c.output().shape()) || !winograd.run(c, window_of(c))) direct(c);
+    const bool pays = WinogradConvolution::pays(c.output().shape());
+    if (!pays || !winograd.run(c, channels_last_window(c))) direct(c);
   };
 }
 

@@ -97,7 +97,7 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::shared_ptr<const Backend> make_backend(Strings disabled_patterns, bool in_bfloat16) {
-  instruction_set_limit();
+  instruction_set_limit();  // caps Highway before any weight is packed
   return std::make_shared<CpuBackend>(std::move(disabled_patterns), in_bfloat16);
 }
 

@@ -22,15 +22,11 @@ const Op& integer_conv_op() {
   return op;
 }
 
-Window window_of(const KernelContext& c) {
-  return conv_window(c.attrs(), channels_first(c.input(Left).shape()), c.input(Right).shape());
-}
-
 Kernel product_kernel(const Tensor& w, const Ints& zero_points) {
   return [weights = IntegerWeights(w, zero_points)](KernelContext& c) {
     const Tensor& x = c.input(Left);
     const auto& image = state_for_shapes<ImagePatches>(
-        c, [&] { return ImagePatches(window_of(c), x.dim(0), weights.row_words(), 1); });
+        c, [&] { return ImagePatches(channels_last_window(c), x.dim(0), weights.row_words(), 1); });
     const int64_t for_epilogue = IntegerEpilogue::floats_needed(c);
     const int64_t words = x.size() / x.dim(-1) * weights.row_words();
     auto* scratch = static_cast<float*>(
@@ -51,7 +47,7 @@ Kernel depthwise_kernel(const Tensor& w, const Ints& zero_points) {
   return [filters = DepthwiseFilters(centred, {})](KernelContext& c) {
     const Tensor& x = c.input(Left);
     const auto& sweep = state_for_shapes<WindowSweep>(
-        c, [&] { return WindowSweep(window_of(c), x.dim(0), x.dim(-1)); });
+        c, [&] { return WindowSweep(channels_last_window(c), x.dim(0), x.dim(-1)); });
     const int64_t for_image = packed_size(1, x.size());
     auto* image = static_cast<float*>(
         c.scratch((for_image + IntegerEpilogue::floats_needed(c)) * sizeof(float)));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/axes.h"
 #include "runtime/cpu/quantization.h"
 #include "runtime/cpu/simd/integers.h"
 
@@ -79,7 +80,7 @@ IntegerWeights::IntegerWeights(const Tensor& tensor, const Ints& zero_points) {
     }
   }
   if (has_zeros && !in_shorts_) terms_.zeros = std::move(zeros);
-  row_words_ = in_shorts_ ? (w.depth + 1) / 2 : (w.depth + 3) / 4;
+  row_words_ = pieces_for(w.depth, in_shorts_ ? 2 : 4);
   packed_ = in_shorts_ ? w.packed<int16_t>(row_words_) : w.packed<int8_t>(row_words_);
 }
 

@@ -26,15 +26,12 @@ bool pays(int64_t rows, int64_t width, int64_t channels, int threads) {
 }
 
 void block_shape(ShapeContext& c) {
-  const auto conv = [&](const Dims& x, int weights, const Attributes& attrs) {
-    return shape_by_rule("Conv", attrs,
-                         {Fact(DType::Float32, x), Fact(DType::Float32, c.shape(weights))});
-  };
   Dims shape = channels_first(c.shape(Left));
   require(may_equal(shape[1], c.shape(WideningWeights)[1]),
           "x has {} channels, but the weights are {}", shape[1], c.shape(WideningWeights));
   shape[1] = c.shape(WideningWeights)[0];
-  shape = conv(shape, DepthwiseWeights, c.attrs());
+  const Fact wide(DType::Float32, shape), filters(DType::Float32, c.shape(DepthwiseWeights));
+  shape = shape_by_rule("Conv", c.attrs(), {wide, filters});
   shape[1] = c.shape(Right)[0];
   finish_product_shape(c, channels_last(std::move(shape)));
 }
@@ -127,7 +124,7 @@ class InvertedResidualKernel {
     static thread_local ThreadMemory memory;
     float* ring = memory.floats((ring_rows * width + w.output[1]) * channels_);
     float* filtered = ring + ring_rows * width * channels_;
-    const float *bias = floats_or_null(c, DepthwiseBias), *residual = floats_or_null(c, Residual);
+    const float* bias = floats_or_null(c, DepthwiseBias);
     int64_t next_row = 0;
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       const int64_t image_start = line / w.output[0] * height;
@@ -142,7 +139,7 @@ class InvertedResidualKernel {
                      [&](const simd::WindowRun& run) { depthwise_.apply(run, bias, nullptr); });
       const int64_t at = line * w.output[1] * narrowing_.outputs;
       narrowing_.run(filtered, w.output[1], floats_or_null(c, Bias),
-                     residual ? residual + at : nullptr, c.output().data<float>() + at);
+                     floats_or_null(c, Residual, at), c.output().data<float>() + at);
     }
   }
 

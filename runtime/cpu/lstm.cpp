@@ -2,6 +2,7 @@
 // and then a direction for each thread.
 #include <algorithm>
 
+#include "ir/axes.h"
 #include "ir/parallel.h"
 #include "runtime/cpu/gemm.h"
 #include "runtime/cpu/rules.h"
@@ -89,7 +90,7 @@ class LstmKernel {
                       bool backwards) const {
     constexpr int64_t kPieceColumns = 128;
     const int64_t columns = 4 * hidden_, piece = thread_limit() == 1 ? kPieceColumns : columns;
-    const int64_t pieces = (columns + piece - 1) / piece;
+    const int64_t pieces = pieces_for(columns, piece);
     for (int64_t i = 0; i < pieces; ++i) {
       const int64_t left = (backwards ? pieces - 1 - i : i) * piece;
       multiply({.m = batch,

@@ -59,7 +59,6 @@ class MatMulKernel {
     }
     const auto product = rounds ? multiply_bfloat16 : multiply;
     const auto multiply_range = [&](int64_t begin, int64_t end) {
-      const float* residual = floats_or_null(c, Residual);
       for (int64_t i = begin; i < end; ++i) {
         product({.m = a.rows,
                  .n = b.columns,
@@ -71,7 +70,7 @@ class MatMulKernel {
                  .c_stride = b.columns,
                  .alpha = alpha_,
                  .bias = floats_or_null(c, Bias),
-                 .residual = residual ? residual + i * size : nullptr,
+                 .residual = floats_or_null(c, Residual, i * size),
                  .activation = activation_});
       }
     };

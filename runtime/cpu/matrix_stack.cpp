@@ -4,7 +4,6 @@
 
 #include "ir/axes.h"
 #include "patterns/matching.h"
-#include "runtime/cpu/rules.h"
 
 namespace plait::cpu {
 

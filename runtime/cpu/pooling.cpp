@@ -92,7 +92,6 @@ Replacement lower_max_pool(Rewriter& b, const NodeRef& node) {
 }  // namespace
 
 void add_pooling(Rules& rules) {
-  rules.lowered_ops.emplace_back("MaxPool");
   rules.fusions.push_back({"channels-last", {"MaxPool"}, lower_max_pool});
   rules.kernels.push_back({"cpu.MaxPool", always(max_pool_kernel)});
   rules.kernels.push_back({"MaxPool", always(plain_max_pool_kernel), [](const NodeRef& node) {

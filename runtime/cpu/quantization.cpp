@@ -1,7 +1,6 @@
 // Conversions between float32 and bytes that have one scale for a whole tensor.
 #include "runtime/cpu/quantization.h"
 
-#include <cmath>
 #include <mutex>
 
 #include "ir/parallel.h"

@@ -1,7 +1,7 @@
 // Sums of float32 tensors over any axes, as sums of rows and of columns.
 #include <algorithm>
 
-#include "ir/convert.h"
+#include "ir/axes.h"
 #include "ir/parallel.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/rows.h"
@@ -31,28 +31,31 @@ std::vector<Pass> plan_passes(const Shape& shape, const std::vector<bool>& reduc
 void run_pass(const Pass& pass, const float* x, float* y) {
   constexpr int64_t kStrip = 64;
   const auto [outer, count, inner] = pass;
-  const int64_t strips = (inner + kStrip - 1) / kStrip;
-  parallel_for(outer * strips, count * std::min(inner, kStrip) / 2 + 8,
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t item = begin; item < end;) {
-                   const int64_t i = item / strips, next = std::min(end, (i + 1) * strips);
-                   const int64_t left = (item - i * strips) * kStrip,
-                                 right = std::min(inner, (next - i * strips) * kStrip);
-                   if (inner == 1) {
-                     y[i] = simd::sum(x + i * count, count);
-                   } else {
-                     simd::sum_columns(x + i * count * inner + left, inner, count, right - left,
-                                       y + i * inner + left);
-                   }
-                   item = next;
-                 }
-               });
+  const int64_t strips = pieces_for(inner, kStrip), cost = count * std::min(inner, kStrip) / 2 + 8;
+  parallel_for(outer * strips, cost, [&](int64_t begin, int64_t end) {
+    // The strips that a thread has of one matrix are summed together.
+    for (int64_t item = begin; item < end;) {
+      const int64_t i = item / strips, next = std::min(end, (i + 1) * strips);
+      const int64_t left = (item - i * strips) * kStrip;
+      const int64_t right = std::min(inner, (next - i * strips) * kStrip);
+      if (inner == 1) {
+        y[i] = simd::sum(x + i * count, count);
+      } else {
+        simd::sum_columns(x + i * count * inner + left, inner, count, right - left,
+                          y + i * inner + left);
+      }
+      item = next;
+    }
+  });
 }
 
 void sum_kernel(KernelContext& c, const std::function<std::vector<bool>()>& reduced_axes) {
   const Tensor& x = c.input(0);
   float* y = c.output().data<float>();
-  if (x.size() == 0) return static_cast<void>(std::fill_n(y, c.output().size(), 0.0f));
+  if (x.size() == 0) {
+    std::fill_n(y, c.output().size(), 0.0f);
+    return;
+  }
   const auto& passes = state_for_shapes<std::vector<Pass>>(
       c, [&] { return plan_passes(x.shape(), reduced_axes()); });
   if (passes.empty()) return copy_elements(x, c.output());

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "builder/scope.h"
+#include "ir/axes.h"
 #include "ir/parallel.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/map.h"
@@ -110,7 +111,7 @@ void layer_norm_grad_kernel(KernelContext& c) {
   const int64_t width = c.input(2).size(), rows = c.input(0).size() / width;
   // Each block of rows has its own sums, so that the result does not depend on the threads.
   constexpr int64_t kBlockRows = 32;
-  const int64_t blocks = (rows + kBlockRows - 1) / kBlockRows;
+  const int64_t blocks = pieces_for(rows, kBlockRows);
   auto* sums = static_cast<float*>(host_of(c).scratch(blocks * 2 * width * sizeof(float)));
   parallel_for(blocks, 4 * kBlockRows * width, [&](int64_t begin, int64_t end) {
     std::fill(sums + begin * 2 * width, sums + end * 2 * width, 0.0f);

@@ -1,7 +1,6 @@
 #include "runtime/cpu/rules.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ir/shape_context.h"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/axes.h"
 #include "ir/parallel.h"
 #include "ops/tensor/broadcasting.h"
 #include "runtime/cpu/rules.h"
@@ -150,11 +151,10 @@ Kernel tile_kernel(TileProgram program) {
         spell_out(c.input(i), *broadcast, scratch + broadcast->start);
     }
     const int64_t size = c.output().size();
-    parallel_for((size + kTile - 1) / kTile, kTile * (std::ssize(program) + 1) / 2,
-                 [&](int64_t begin, int64_t end) {
-                   run_tiles(program, c, broadcasts, scratch, begin * kTile,
-                             std::min(end * kTile, size));
-                 });
+    const int64_t cost = kTile * (std::ssize(program) + 1) / 2;
+    parallel_for(pieces_for(size, kTile), cost, [&](int64_t begin, int64_t end) {
+      run_tiles(program, c, broadcasts, scratch, begin * kTile, std::min(end * kTile, size));
+    });
   };
 }
 

@@ -15,7 +15,7 @@ namespace {
 std::optional<std::pair<int64_t, int64_t>> swapped_runs(const NodeRef& node) {
   if (!is_ranked_float(node.input(0))) return std::nullopt;
   const Ints order = permutation_of(node);
-  Ints rotated = first_axes(static_cast<int>(order.size()));
+  Ints rotated = first_axes(std::ssize(order));
   const int64_t rows_axis = std::ranges::mismatch(order, rotated).in1 - order.begin();
   if (rows_axis == std::ssize(order)) return std::nullopt;
   std::rotate(rotated.begin() + rows_axis, rotated.begin() + order[rows_axis], rotated.end());
@@ -33,17 +33,17 @@ Kernel transpose_kernel(const NodeRef& node, std::vector<bool>&) {
     const int64_t height =
         std::min<int64_t>(rows, std::max<int64_t>(64, kBlockElements / columns / 16 * 16));
     const int64_t width = kBlockElements / height / 16 * 16 + 16;
-    const int64_t down = (rows + height - 1) / height, across = (columns + width - 1) / width;
-    parallel_for(
-        outer * down * across, height * std::min(width, columns), [&](int64_t begin, int64_t end) {
-          for (int64_t block = begin; block < end; ++block) {
-            const int64_t start = block / (down * across) * rows * columns;
-            const int64_t top = block / across % down * height, left = block % across * width;
-            simd::transpose(c.input(0).data<float>() + start + top * columns + left, columns,
-                            c.output().data<float>() + start + left * rows + top, rows,
-                            std::min(height, rows - top), std::min(width, columns - left));
-          }
-        });
+    const int64_t down = pieces_for(rows, height), across = pieces_for(columns, width);
+    const int64_t cost = height * std::min(width, columns);
+    parallel_for(outer * down * across, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t block = begin; block < end; ++block) {
+        const int64_t start = block / (down * across) * rows * columns;
+        const int64_t top = block / across % down * height, left = block % across * width;
+        simd::transpose(c.input(0).data<float>() + start + top * columns + left, columns,
+                        c.output().data<float>() + start + left * rows + top, rows,
+                        std::min(height, rows - top), std::min(width, columns - left));
+      }
+    });
   };
 }
 

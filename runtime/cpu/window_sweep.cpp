@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/axes.h"
+
 namespace plait::cpu {
 namespace {
 
@@ -9,7 +11,7 @@ namespace {
 std::pair<int64_t, int64_t> taps_inside(const Window& w, int axis, int64_t position) {
   const int64_t start = position * w.strides[axis] - w.pads_begin[axis], step = w.dilations[axis];
   const auto taps_before = [&](int64_t limit) {
-    return std::min((std::max<int64_t>(limit - start, 0) + step - 1) / step, w.kernel[axis]);
+    return std::min(pieces_for(std::max<int64_t>(limit - start, 0), step), w.kernel[axis]);
   };
   return {taps_before(0), taps_before(w.input[axis])};
 }

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 
+#include "ir/axes.h"
 #include "ir/parallel.h"
 #include "runtime/cpu/epilogue.h"
 #include "runtime/cpu/gemm.h"
@@ -24,7 +25,7 @@ constexpr int64_t kFewestTiles = 9;
 constexpr int64_t kTilesAtOnce = 30;
 
 int64_t tiles_along(int64_t size) {
-  return (size + kWinogradOutput - 1) / kWinogradOutput;
+  return pieces_for(size, kWinogradOutput);
 }
 
 int64_t tile_count(const Shape& y) {
@@ -54,6 +55,16 @@ struct Corner {
 };
 
 }  // namespace
+
+struct WinogradConvolution::Points {
+  float* at(int64_t tile, int64_t point = 0) const {
+    return data + (tile * kWinogradPoints + point) * stride;
+  }
+
+  int64_t first_tile, tiles;
+  float* data;
+  int64_t stride;
+};
 
 bool WinogradConvolution::pays(const Shape& y) {
   // Tiles that hang over the edge are wasted in part: at least half must count.
@@ -92,7 +103,7 @@ bool WinogradConvolution::run(const KernelContext& c, const Window& window) cons
   const int64_t tiles = tile_count(c.output().shape()), threads = thread_limit();
   // Threads take whole batches of tiles if there are enough, and else share each stage of one.
   const int64_t takers = tiles >= threads * kTilesAtOnce / 2 ? threads : 1;
-  const int64_t batches = (tiles + takers * kTilesAtOnce - 1) / (takers * kTilesAtOnce) * takers;
+  const int64_t batches = pieces_for(tiles, takers * kTilesAtOnce) * takers;
   std::atomic<bool> finite = true;
   parallel_tasks(static_cast<int>(takers), [&](int task) {
     for (int64_t batch = batches * task / takers; batch < batches * (task + 1) / takers; ++batch) {
@@ -108,14 +119,20 @@ bool WinogradConvolution::run_tiles(const KernelContext& c, const Window& window
   // A cache line between the points keeps them out of one another's cache sets.
   const int64_t in_stride = channels_ + 16, out_stride = filters_ + 16;
   static thread_local ThreadMemory memory;
-  float* inputs = memory.floats(count * kWinogradPoints * (in_stride + out_stride));
-  float* products = inputs + count * kWinogradPoints * in_stride;
+  float* data = memory.floats(count * kWinogradPoints * (in_stride + out_stride));
+  const Points inputs{first, count, data, in_stride};
+  const Points products{first, count, inputs.at(count), out_stride};
+  transform_input(c.input(Left).data<float>(), window, inputs);
+  multiply_points(inputs, products);
+  return transform_output(c, window, products);
+}
 
-  const float* x = c.input(Left).data<float>();
+void WinogradConvolution::transform_input(const float* x, const Window& window,
+                                          const Points& inputs) const {
   const int64_t height = window.input[0], width = window.input[1];
-  parallel_for(count, kWinogradPoints * channels_, [&](int64_t begin, int64_t end) {
+  parallel_for(inputs.tiles, kWinogradPoints * channels_, [&](int64_t begin, int64_t end) {
     for (int64_t tile = begin; tile < end; ++tile) {
-      const Corner corner(window, first + tile);
+      const Corner corner(window, inputs.first_tile + tile);
       const float* pixels[kWinogradPoints];
       for (int i = 0; i < kWinogradPoints; ++i) {
         const int64_t row = corner.top + i / kWinogradInput - window.pads_begin[0];
@@ -124,45 +141,46 @@ bool WinogradConvolution::run_tiles(const KernelContext& c, const Window& window
         pixels[i] = inside ? x + ((corner.image * height + row) * width + column) * channels_
                            : zeros_.data();
       }
-      simd::winograd_input(pixels, channels_, inputs + tile * kWinogradPoints * in_stride,
-                           in_stride);
+      simd::winograd_input(pixels, channels_, inputs.at(tile), inputs.stride);
     }
   });
+}
 
-  parallel_for(kWinogradPoints, count * channels_ * filters_ / 8, [&](int64_t begin, int64_t end) {
+void WinogradConvolution::multiply_points(const Points& inputs, const Points& products) const {
+  const int64_t cost = inputs.tiles * channels_ * filters_ / 8;
+  parallel_for(kWinogradPoints, cost, [&](int64_t begin, int64_t end) {
     for (int64_t point = begin; point < end; ++point) {
-      multiply({.m = count,
+      multiply({.m = inputs.tiles,
                 .n = filters_,
                 .k = channels_,
-                .a = {inputs + point * in_stride, kWinogradPoints * in_stride, 1},
+                .a = {inputs.at(0, point), kWinogradPoints * inputs.stride, 1},
                 .packed_b = weights_[point].get(),
-                .c = products + point * out_stride,
-                .c_stride = kWinogradPoints * out_stride,
+                .c = products.at(0, point),
+                .c_stride = kWinogradPoints * products.stride,
                 .next_packed_b = weights_[(point + 1) % kWinogradPoints].get()});
     }
   });
+}
 
-  std::atomic<bool> finite = true;
+bool WinogradConvolution::transform_output(const KernelContext& c, const Window& window,
+                                           const Points& products) const {
+  const int64_t height = window.output[0], width = window.output[1];
   const bool clamps = activation_.op == simd::MapOp::Clamp;
-  const float* residual = floats_or_null(c, Residual);
-  parallel_for(count, kWinogradPoints * filters_, [&](int64_t begin, int64_t end) {
+  std::atomic<bool> finite = true;
+  parallel_for(products.tiles, kWinogradPoints * filters_, [&](int64_t begin, int64_t end) {
     for (int64_t tile = begin; tile < end; ++tile) {
-      const Corner corner(window, first + tile);
-      const int64_t at =
-          ((corner.image * window.output[0] + corner.top) * window.output[1] + corner.left) *
-          filters_;
+      const Corner corner(window, products.first_tile + tile);
+      const int64_t at = ((corner.image * height + corner.top) * width + corner.left) * filters_;
       const simd::WinogradOutput out{
-          .points = products + tile * kWinogradPoints * out_stride,
-          .stride = out_stride,
+          .points = products.at(tile),
+          .stride = products.stride,
           .channels = filters_,
           .y = c.output().data<float>() + at,
-          .y_row_stride = window.output[1] * filters_,
-          .rows =
-              static_cast<int>(std::min<int64_t>(kWinogradOutput, window.output[0] - corner.top)),
-          .columns =
-              static_cast<int>(std::min<int64_t>(kWinogradOutput, window.output[1] - corner.left)),
+          .y_row_stride = width * filters_,
+          .rows = static_cast<int>(std::min<int64_t>(kWinogradOutput, height - corner.top)),
+          .columns = static_cast<int>(std::min<int64_t>(kWinogradOutput, width - corner.left)),
           .bias = floats_or_null(c, Bias),
-          .residual = residual ? residual + at : nullptr,
+          .residual = floats_or_null(c, Residual, at),
           .low = clamps ? activation_.alpha : -INFINITY,
           .high = clamps ? activation_.beta : INFINITY};
       if (!simd::winograd_output(out)) finite = false;

@@ -21,7 +21,14 @@ class WinogradConvolution {
   bool run(const KernelContext& c, const Window& window) const;
 
  private:
+  /// A batch of tiles, as a row of numbers for each point of each.
+  struct Points;
+
   bool run_tiles(const KernelContext& c, const Window& window, int64_t first, int64_t count) const;
+  void transform_input(const float* x, const Window& window, const Points& inputs) const;
+  void multiply_points(const Points& inputs, const Points& products) const;
+  /// Returns whether all were finite.
+  bool transform_output(const KernelContext& c, const Window& window, const Points& products) const;
 
   int64_t channels_, filters_;
   simd::MapFunction activation_;

@@ -62,8 +62,11 @@ class Pipeline {
     const memory staged(layout, engine(), nullptr);
     staged_.emplace_back(staged, reserve(layout));
     arguments_[argument] = staged;
-    (is_output ? after_ : before_)
-        .push_back(is_output ? Reorder(staged, dense) : Reorder(dense, staged));
+    if (is_output) {
+      after_.emplace_back(staged, dense);
+    } else {
+      before_.emplace_back(dense, staged);
+    }
   }
 
   void run(std::initializer_list<const float*> tensors, KernelHost& host) {
@@ -157,6 +160,11 @@ struct Convolution {
     return pipeline;
   }
 
+  Pipeline pipeline_for(ConvolutionProblem::Result result) const {
+    if (result == ConvolutionProblem::Output) return output();
+    return result == ConvolutionProblem::InputGradient ? input_gradient() : weight_gradient();
+  }
+
   static constexpr dnnl::algorithm kDirect = dnnl::algorithm::convolution_direct;
   Shape x, w, y;
   Ints strides, gaps, pads_begin, pads_end;
@@ -178,10 +186,7 @@ void plait_onednn_convolution(const ConvolutionProblem& problem, ConvolutionRun&
   if (!has_usual_padding(problem.window)) return;
   const OpenMpThreads threads;
   try {
-    const Convolution convolution(problem);
-    Pipeline pipeline = problem.result == problem.Output          ? convolution.output()
-                        : problem.result == problem.InputGradient ? convolution.input_gradient()
-                                                                  : convolution.weight_gradient();
+    Pipeline pipeline = Convolution(problem).pipeline_for(problem.result);
     run = [pipeline](const float* first, const float* second, float* result,
                      KernelHost& host) mutable {
       const OpenMpThreads threads;
