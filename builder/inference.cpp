@@ -15,6 +15,14 @@ namespace {
 
 // A node with more input than this is not evaluated during inference, however small its output.
 constexpr int64_t kMaxEvaluatedInput = 4096;
+// Much of the work on axes is quadratic in their number.
+constexpr size_t kMaxRank = 1024;
+
+void check_rank(const Type& type, std::string_view subject) {
+  if (!type.shape) return;
+  require(type.shape->size() <= kMaxRank, "{} has {} axes, and the limit is {}", subject,
+          type.shape->size(), kMaxRank);
+}
 
 void check_input_types(const Node& node, std::span<const Fact* const> inputs) {
   const Signature& signature = node.op->signature;
@@ -23,6 +31,7 @@ void check_input_types(const Node& node, std::span<const Fact* const> inputs) {
     if (!inputs[i]) continue;
     const Parameter& parameter = signature.input(i);
     const Type& type = *inputs[i];
+    check_rank(type, "an input");
     const TypeSet& allowed = parameter.types ? *parameter.types : signature.shared;
     require(allowed.allows(type), "input '{}' must be of type {}, got {}", parameter.name,
             allowed.text, type);
@@ -108,13 +117,30 @@ void track_contents(const Node& node, std::span<const Fact* const> inputs,
   }
 }
 
+void check_shape(const Fact& output) {
+  if (!output.shape) return;
+  check_rank(output, "the output");
+  const auto negative = [](const Dim& dim) { return dim.is_constant() && dim.value() < 0; };
+  require(std::ranges::none_of(*output.shape, negative), "the output would have the shape {}",
+          *output.shape);
+}
+
+// Where the inputs' types are known, a shape rule that ran to its end has left none open.
+void check_output_types(const Node& node, std::span<const Fact* const> inputs,
+                        std::span<const Fact> outputs) {
+  const auto untyped = [](const Fact* input) { return input && input->dtype == DType::Undefined; };
+  if (node.op->has_bodies() || std::ranges::any_of(inputs, untyped)) return;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::string& name = node.op->signature.output(i).name;
+    require(!outputs[i].is_tensor() || outputs[i].dtype != DType::Undefined,
+            "the signature leaves the type of output '{}' open: name one there, as in "
+            "'{}[float32]', or set it in the shape rule",
+            name, name);
+  }
+}
+
 // Elements that are all numbers become the value; those that say nothing are dropped.
 void settle_contents(Fact& fact) {
-  if (fact.shape) {
-    const auto negative = [](const Dim& dim) { return dim.is_constant() && dim.value() < 0; };
-    require(std::ranges::none_of(*fact.shape, negative), "the output would have the shape {}",
-            *fact.shape);
-  }
   // A sequence has elements only to say that it is empty.
   if (!fact.elements || fact.kind == Kind::Sequence) return;
   const bool fits = fact.has_static_shape() && product(*fact.shape) == fact.elements->size();
@@ -137,12 +163,14 @@ std::vector<Fact> output_facts(const Node& node, std::span<const Fact* const> in
     if (node.op->shape_rule) {
       ShapeCall context(node.attrs, inputs, node.captures, outputs);
       node.op->shape_rule(context);
+      check_output_types(node, inputs, outputs);
     } else {
       infer_by_decomposition(node, inputs, outputs);
     }
   } catch (const NotYetKnown&) {
     // The outputs stay open until run time.
   }
+  for (const Fact& output : outputs) check_shape(output);
   std::ranges::for_each(outputs, settle_contents);
   track_contents(node, inputs, outputs);
   std::ranges::for_each(outputs, settle_contents);

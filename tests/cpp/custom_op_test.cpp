@@ -78,3 +78,11 @@ TEST_CASE("a registration with a name that is taken adds nothing", "[custom]") {
   CHECK_THROWS_WITH(register_ops(define), ContainsSubstring("already an op named"));
   CHECK_THROWS_WITH(Builder().op("test.Fresh", {kInput}), ContainsSubstring("no op named"));
 }
+
+TEST_CASE("an output whose type nothing settles is refused", "[custom]") {
+  register_ops([](OpRegistry& r) {
+    r.define("test.Untyped(x[float], i[int64]) -> y").shape(same_shape).kernel(copy_kernel);
+  });
+  CHECK_THROWS_WITH(Builder().op("test.Untyped", {kInput, 1}),
+                    ContainsSubstring("leaves the type of output 'y' open"));
+}

@@ -44,6 +44,19 @@ def test_graphs_nest_up_to_the_limit():
         branch(b, 65)
 
 
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_ranks_go_up_to_the_limit(is_constant):
+    def sum_at_rank(rank):
+        b, ones = plait.Builder(), np.ones(rank, np.int64)
+        shape = ones if is_constant else b.input("shape", "int64", ["rank"])
+        b.output("y", b.reduce_sum(b.reshape(b.input("x", "float32", []), shape), keepdims=False))
+        return plait.Session(b.build()).run({"x": 3} if is_constant else {"x": 3, "shape": ones})
+
+    assert sum_at_rank(1024)["y"] == 3
+    with pytest.raises(plait.Error, match="200000 axes, and the limit is 1024"):
+        sum_at_rank(200_000)
+
+
 def test_constants_that_double_are_not_all_folded():
     b = plait.Builder()
     value = b.weight("w", np.ones(128, np.uint8))
