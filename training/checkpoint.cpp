@@ -7,7 +7,6 @@
 
 #include "autodiff/parameters.h"
 #include "formats/safetensors.h"
-#include "ir/op.h"
 #include "ir/survey.h"
 #include "plait/op/check.h"
 
@@ -37,15 +36,28 @@ std::string checksum(const TensorMap& tensors, const Metadata& metadata = {}) {
 }
 
 // The ops that compute on floats. Those that move data or work out shapes are left out, since they
-// come and go when a model is saved again.
+// come and go when a model is saved again. Stored checkpoints name a subset of this list, so it is
+// part of the format and must not grow.
+constexpr std::string_view kComputingOps =
+    " Abs Acos Acosh Add AffineGrid ArgMax ArgMin Asin Asinh Atan Atanh Attention AveragePool "
+    "BatchNormalization Bernoulli CausalConvWithState Ceil Celu Clip Col2Im Conv ConvTranspose "
+    "Cos Cosh CumProd CumSum DFT DeformConv DequantizeLinear Det Div Dropout "
+    "DynamicQuantizeLinear Einsum Elu Erf Exp Floor GRU Gelu Gemm GlobalAveragePool "
+    "GlobalLpPool GlobalMaxPool Greater GreaterOrEqual GroupNormalization HardSigmoid HardSwish "
+    "Hardmax InstanceNormalization IsInf IsNaN LRN LSTM LayerNormalization LeakyRelu Less "
+    "LessOrEqual LinearAttention Log LogSoftmax LpNormalization LpPool MatMul Max MaxPool "
+    "MaxRoiPool MaxUnpool Mean MeanVarianceNormalization Min Mish Mod Mul Multinomial Neg "
+    "NegativeLogLikelihoodLoss NonMaxSuppression PRelu Pow QLinearMatMul QuantizeLinear "
+    "RMSNormalization RNN Range Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp "
+    "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu RoiAlign "
+    "RotaryEmbedding Round STFT Selu Shrink Sigmoid Sign Sin Sinh Softmax "
+    "SoftmaxCrossEntropyLoss Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu TopK ";
+
 std::string computing_ops(const Graph& model) {
   std::string text;
   for (const auto& [name, count] : count_ops(model)) {
-    const Op* op = registry().find(name);
-    const bool computes = op && op->domain == "ai.onnx" && !op->has(Trait::MovesElements) &&
-                          !op->has(Trait::View) && !op->signature.shared.allows(DType::String) &&
-                          op->signature.shared.allows(DType::Float32);
-    if (computes) text += (text.empty() ? "" : " ") + name;
+    if (kComputingOps.find(" " + name + " ") == std::string_view::npos) continue;
+    text += (text.empty() ? "" : " ") + name;
   }
   return text;
 }
