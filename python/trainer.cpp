@@ -28,13 +28,23 @@ auto convert_arguments(bool is_distributed, const Convert& convert) {
 
 class BoundTrainer : public Trainer {
  public:
-  BoundTrainer(Trainer trainer, bool is_distributed)
+  BoundTrainer(Trainer trainer, std::shared_ptr<const Schedule> schedule, bool is_distributed)
       : Trainer(std::move(trainer)),
+        schedule_(std::move(schedule)),
         inputs_("input", inputs()),
         outputs_("output", outputs()),
         is_distributed_(is_distributed) {}
 
   bool is_distributed() const { return is_distributed_; }
+
+  // Shows the schedule to Python's collector, since it is often a method of the Trainer's owner.
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (!nb::inst_ready(self)) return 0;
+    const nb::object schedule = nb::find(*nb::inst_ptr<BoundTrainer>(self)->schedule_);
+    Py_VISIT(schedule.ptr());
+    return 0;
+  }
 
   DataByName step_on(const Feeds& feeds, std::optional<double> samples) {
     Borrower borrower(Borrower::DeviceTensors::Stay);
@@ -51,6 +61,8 @@ class BoundTrainer : public Trainer {
   }
 
  private:
+  /// The only copy, so that there is one reference to report.
+  std::shared_ptr<const Schedule> schedule_;
   PortList inputs_;
   PortList outputs_;
   bool is_distributed_;
@@ -69,12 +81,14 @@ void init_trainer(BoundTrainer* self, const ModelLike& source, const Loss& loss,
   Model model = convert_arguments(distributed, [&] { return to_model(source); });
   const Strings names =
       convert_arguments(distributed, [&] { return to_names(trainable, "trainable"); });
+  const auto held = std::make_shared<const Schedule>(schedule.value_or(nullptr));
+  const Schedule shared = [held](int64_t step) { return (*held)(step); };
   const TrainerOptions options{.loss = loss,
                                .optimizer = optimizer,
                                .trainable = names,
                                .training_mode = training_mode,
                                .seed = seed,
-                               .schedule = schedule.value_or(nullptr),
+                               .schedule = *held ? shared : nullptr,
                                .clip_norm = clip_norm,
                                .accumulate = accumulate,
                                .lora = lora,
@@ -89,8 +103,8 @@ void init_trainer(BoundTrainer* self, const ModelLike& source, const Loss& loss,
                                .outputs = outputs.value_or(Strings{}),
                                .disabled_patterns = disabled_patterns,
                                .memory_limit = memory_limit};
-  new (self)
-      BoundTrainer(without_gil([&] { return Trainer(std::move(model), options); }), distributed);
+  new (self) BoundTrainer(without_gil([&] { return Trainer(std::move(model), options); }), held,
+                          distributed);
 }
 
 DataByName evaluate(const BoundTrainer& self, const Feeds& feeds) {
@@ -108,7 +122,12 @@ void set_weights(BoundTrainer& self, const Feeds& weights) {
   NamedTensors tensors;
   convert_arguments(self.is_distributed(), [&] {
     for (const auto& [name, array] : to_dict(weights)) {
-      tensors.set(to_string(name), borrower.read(array, {}));
+      const std::string weight = to_string(name);
+      try {
+        tensors.set(weight, borrower.read(array, {}));
+      } catch (...) {
+        rethrow_about(message("weight '{}'", weight));
+      }
     }
   });
   without_gil([&] { self.set_weights(tensors); });
@@ -155,7 +174,9 @@ void bind_trainer(nb::module_& m) {
   m.def(
       "bytes_sent", [] { return distributed::Job::get().communicator().bytes_sent(); },
       "How many bytes of gradients and weights this rank has sent to others through MPI.");
-  nb::class_<BoundTrainer>(m, "Trainer", nb::is_weak_referenceable(),
+  static const PyType_Slot slots[] = {
+      {Py_tp_traverse, reinterpret_cast<void*>(BoundTrainer::traverse)}, {0, nullptr}};
+  nb::class_<BoundTrainer>(m, "Trainer", nb::is_weak_referenceable(), nb::type_slots(slots),
                            R"(Trains a model's weights.
 
 Calls from several threads take turns, and one that raises changes nothing.)")

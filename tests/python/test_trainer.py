@@ -1,5 +1,7 @@
 """Trainer: losses, what is trained, modes, refused steps, LoRA and saving."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -366,3 +368,27 @@ def test_lora_trains_a_low_rank_change_that_is_merged_on_saving(form):
     assert_allclose(merged.weights()["layer.w"], expected, atol=1e-6)
     (logits,) = run_onnxruntime(merged.to_bytes(), feeds)
     assert_allclose(logits, trainer.evaluate(feeds)["logits"], atol=1e-5)
+
+
+def test_a_trainer_whose_schedule_is_its_owners_method_is_collected():
+    class Owner:
+        def __init__(self):
+            self.trainer = trainer_of(classifier(), schedule=self.factor)
+
+        def factor(self, step):
+            return 1.0
+
+    owner = Owner()
+    gc.collect()
+    owner.trainer.step(batch(0))
+    trainer = weakref.ref(owner.trainer)
+    del owner
+    gc.collect()
+    assert trainer() is None
+
+
+def test_a_weight_that_is_no_array_is_named():
+    trainer = trainer_of(classifier())
+    name = trainer.trainable[0]
+    with pytest.raises(plait.Error, match=f"weight '{name}'"):
+        trainer.set_weights({name: [[1.0], [2.0, 3.0]]})
