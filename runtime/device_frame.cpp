@@ -45,9 +45,12 @@ void DeviceFrame::run(std::span<const Tensor* const> inputs,
 void DeviceFrame::accept_foreign(std::span<const Tensor* const> inputs, std::span<Tensor> outputs) {
   std::vector<const Tensor*> foreign(inputs.begin(), inputs.end());
   for (const Tensor& output : outputs) foreign.push_back(&output);
-  std::erase_if(foreign,
-                [](const Tensor* tensor) { return !tensor->is_cuda() || !tensor->size(); });
-  if (!foreign.empty()) queue_->accept(foreign);
+  std::erase_if(foreign, [](const Tensor* tensor) { return !tensor->is_cuda(); });
+  // A result that the caller has dropped is ours to use again, though the caller's work on it may
+  // still be queued. So from the first exchange on, every run waits for that work.
+  has_shared_memory_ |= !foreign.empty();
+  std::erase_if(foreign, [](const Tensor* tensor) { return tensor->size() == 0; });
+  if (has_shared_memory_) queue_->accept(foreign);
 }
 
 void DeviceFrame::run_model(Binding& binding, std::span<Tensor> outputs,

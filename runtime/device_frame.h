@@ -34,6 +34,7 @@ class DeviceFrame final : public Frame {
   DeviceQueue* queue_ = nullptr;
   std::shared_ptr<void> device_arena_;
   size_t device_arena_bytes_ = 0;
+  bool has_shared_memory_ = false;
   /// Steps are timed, so each is waited for.
   bool waits_for_steps_ = false;
   /// Kernels are only listed in `postponed_`, until every tensor has its address.

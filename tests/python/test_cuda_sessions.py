@@ -177,9 +177,9 @@ def test_cudnn_takes_a_feed_and_a_buffer_that_start_at_any_element(op):
 @cuda
 def test_the_cpu_refuses_what_lies_on_the_device():
     x, session = normal(0, 3), plait.Session(doubler())
-    for arguments in ([{"x": plait.CudaArray(x)}], [{"x": x}, {"twice": plait.CudaArray(x)}]):
+    for feed, out in ((plait.CudaArray(x), None), (x, {"twice": plait.CudaArray(x)})):
         with pytest.raises(plait.Error, match='on CUDA needs device="cuda"'):
-            session.run(*arguments)
+            session.run({"x": feed}, out=out)
     with pytest.raises(plait.Error, match="cannot hold"):
         plait.CudaArray(["text"])
 
