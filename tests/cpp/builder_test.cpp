@@ -24,6 +24,19 @@ plait::Model doubling_model() {
 
 }  // namespace
 
+TEST_CASE("many named tensors keep their order, and are found and replaced", "[tensor]") {
+  plait::NamedTensors tensors;
+  for (int64_t i = 0; i < 200; ++i) tensors.set(std::to_string(i % 100), plait::Tensor::scalar(i));
+  const plait::NamedTensors copy = tensors;
+  REQUIRE(copy.size() == 100);
+  int64_t position = 0;
+  for (const auto& [name, tensor] : copy) {
+    CHECK(name == std::to_string(position));
+    CHECK(copy[name].item<int64_t>() == 100 + position++);
+  }
+  CHECK(copy.find("100") == nullptr);
+}
+
 TEST_CASE("a called subgraph updates a row of a table", "[builder]") {
   plait::Builder b;
   auto row = b.input("row", plait::DType::Float32, {1, 7});
