@@ -35,7 +35,7 @@ class MatMulKernel {
         activation_(activation_of(node.attrs())),
         may_round_(node.attrs().has("bfloat16")) {
     const Tensor* weight = known_value(node.input(Right));
-    if (!weight || weight->rank() != 2) return;
+    if (!weight || weight->rank() != 2 || weight->size() == 0) return;
     const MatrixStack b(weight->shape(), b_order_, {});
     may_round_ &= b.rows >= kLeastBFloat16Depth;
     packed_ = (may_round_ ? pack_bfloat16_weight : pack_weight)(b.view(weight->data<float>(), 0),

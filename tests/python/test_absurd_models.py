@@ -35,6 +35,20 @@ def test_the_long_axes_of_an_empty_tensor_are_not_walked():
     assert_gives(model, {"x": empty(2**40, 1, 0)}, [empty(), empty(1, 1, 1)])
 
 
+def test_an_empty_weight_with_a_long_axis_is_not_packed():
+    b = plait.Builder()
+    x = b.input("x", "float32", ["rows", 0])
+    b.output("y", b.gemm(x, b.weight("w", empty(2**40, 0)), trans_b=True))
+    assert on_plait(b.build(), {"x": empty(0, 0)})[0].shape == (0, 2**40)
+
+
+def test_an_empty_weight_gives_sums_of_nothing():
+    b = plait.Builder()
+    product = b.input("x", "float32", ["rows", 0]) @ b.weight("w", empty(0, 40))
+    b.output("y", b.relu(product + b.weight("bias", floats(40))))
+    assert_gives(b.build(), {"x": empty(3, 0)}, [np.tile(floats(40).clip(0), (3, 1))])
+
+
 def test_empty_tensors_whose_lengths_overflow_are_not_joined():
     b = plait.Builder()
     items = b.sequence_construct([b.input("x", "float32", [2**55, 0])] * 512)
