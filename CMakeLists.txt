@@ -13,7 +13,7 @@ add_compile_options(-Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-ove
                     -Wno-stringop-overread -Wno-dangling-reference)
 if(PLAIT_SANITIZE)
   add_compile_options(-fsanitize=${PLAIT_SANITIZE} -fno-sanitize-recover=all
-                      -Wno-unknown-warning-option)
+                      -Wno-unknown-warning-option -Wno-unknown-pragmas)
   add_link_options(-fsanitize=${PLAIT_SANITIZE})
 endif()
 

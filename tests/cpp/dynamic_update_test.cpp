@@ -54,7 +54,7 @@ TEST_CASE("updates side by side join their patches, and each has a gradient", "[
   Table table({2, 6});
   for (const uint32_t i : {0, 1, 2}) {
     const Value patch = table.b.weight(std::to_string(i), counting({2, 2}, 10.F * i));
-    table.update({2 * i}, patch, {.axes = {1}, .sizes = {{2}}, .no_overlap = true});
+    table.update({2 * i}, patch, {.axes = {1}, .sizes = plait::Ints{2}, .no_overlap = true});
     CHECK(plait::to_string(table.value.type()) == "float32[2, 6]");
   }
   auto results = table.run();
@@ -66,7 +66,8 @@ TEST_CASE("updates side by side join their patches, and each has a gradient", "[
 
 TEST_CASE("a patch may lack a leading axis of size 1", "[dynamic]") {
   Table table({3, 2});
-  table.update({2}, table.b.weight("row", counting({2}, 5)), {.axes = {0}, .sizes = {{1}}});
+  table.update({2}, table.b.weight("row", counting({2}, 5)),
+               {.axes = {0}, .sizes = plait::Ints{1}});
   auto results = table.run();
   CHECK(floats(results["table"]) == Floats{0, 0, 0, 0, 5, 6});
   CHECK(results["Gradient___row"].shape() == Shape{2});

@@ -3,7 +3,7 @@ cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH compiler_folder)
 cmake_path(GET compiler_folder PARENT_PATH environment)
 include(CMakeDependentOption)
 cmake_dependent_option(PLAIT_BUNDLE "Install the conda environment's libraries along with plait" ON
-                       "EXISTS ${environment}/conda-meta" OFF)
+                       "EXISTS ${environment}/conda-meta;NOT PLAIT_SANITIZE" OFF)
 
 # install_binary(TARGET FOLDER WAY_TO_LIB [OPTIONS of install...])
 function(install_binary target folder way_to_lib)
