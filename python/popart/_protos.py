@@ -76,15 +76,21 @@ def _read_side_file(tensor: onnx.TensorProto, folders: list[Path]) -> None:
 
 
 def write_file(path: FilePath, data: bytes) -> None:
-    """Replaces a file whole, or not at all. A link is followed, and a pipe is only written to."""
+    """Replaces a file whole, or not at all. So too a link, which may lead into a download cache."""
     name = Path(os.fsdecode(path))
     try:
-        if name.exists() and not name.is_file():
+        if _is_stream(name):
             name.write_bytes(data)
         else:
-            _replace_file(name.resolve(), data)
+            _replace_file(name, data)
     except OSError as error:
         raise popart_exception(f"Failed to write '{name}': {error.strerror}") from error
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe, a device, or a name for a file that is already open, such as /dev/stdout."""
+    is_descriptor = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
+    return is_descriptor or (path.exists() and not path.is_file())
 
 
 def _replace_file(path: Path, data: bytes) -> None:

@@ -241,11 +241,18 @@ def test_a_model_and_its_weights_may_be_links_as_in_a_hugging_face_cache(tmp_pat
     assert step(session_of(snapshot / "model", [loss]), {x: np.float32([3, 4])})[loss] == 11
 
 
-def test_saving_keeps_a_link_and_the_files_permissions(tmp_path):
+def test_saving_replaces_a_link_and_keeps_the_permissions(tmp_path):
     b, *_ = linear_model(floats(2))
     file, link = tmp_path / "file", tmp_path / "naïve link"
     file.touch(0o600)
     link.symlink_to(file)
     b.saveModelProto(os.fsencode(link))
-    assert (file.read_bytes(), file.stat().st_mode & 0o777) == (b.getModelProto(), 0o600)
-    assert sorted(tmp_path.iterdir()) == [file, link] and link.is_symlink()
+    assert (link.read_bytes(), link.stat().st_mode & 0o777) == (b.getModelProto(), 0o600)
+    assert sorted(tmp_path.iterdir()) == [file, link] and file.read_bytes() == b""
+
+
+def test_saving_to_an_open_file_writes_to_it(tmp_path):
+    b, *_ = linear_model(floats(2))
+    with (tmp_path / "file").open("w+b") as file:
+        b.saveModelProto(f"/dev/fd/{file.fileno()}")
+        assert file.read() == b.getModelProto()
