@@ -316,7 +316,8 @@ def test_many_threads_run_and_define_at_once(cube):
 
 def test_an_interrupt_in_a_kernel_and_the_interpreters_exit():
     done = python("""
-import time, plait
+import signal, time, plait
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 def interrupted(x):
     raise KeyboardInterrupt
 b = plait.Builder()
