@@ -116,8 +116,9 @@ class OpChecker {
       compare(results, options_.reference(inputs_), "the reference");
       checks.emplace_back("reference");
     }
-    const bool draws = !same_results(results, results_of(b, node, /*optimize=*/false));
-    require(!draws || op_.has(Trait::Random),
+    // Two runs of a random op may agree by chance, so their agreeing says nothing of a third.
+    const bool draws = op_.has(Trait::Random);
+    require(draws || same_results(results, results_of(b, node, /*optimize=*/false)),
             "two runs differ, but the op is not marked as random");
     if (op_.reference_kernel && op_.decomposition && !draws) {
       Results parts = op_.decomposition(b, producer(node[0])->call());

@@ -350,6 +350,12 @@ def test_check_op_passes_correct_ops(cube, softsign):
     assert "gradient" in plait.check_op("Reshape", [X, np.array([3, 2])])
 
 
+def test_check_op_passes_a_random_op_whose_draws_often_repeat():
+    for _ in range(30):
+        checks = plait.check_op("Dropout", [np.ones(1), np.array(0.5), np.array(True)])
+        assert checks == ["shape", "gradient"]
+
+
 def test_check_op_finds_a_wrong_result(cube):
     with pytest.raises(plait.Error, match="that of the reference: element 1 is -1, not 1"):
         plait.check_op(cube, [X], reference=lambda x, factor: np.abs(x) ** 3)
