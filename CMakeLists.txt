@@ -61,7 +61,7 @@ target_include_directories(
 # ONNX's integer arithmetic wraps, so signed overflow must be defined.
 target_compile_options(plait PRIVATE -fwrapv -fno-math-errno -fno-semantic-interposition)
 target_link_options(plait PRIVATE -Wl,-Bsymbolic-functions)
-target_link_options(plait PRIVATE -Wl,--wrap=_Znwm)  # see ir/checked_new.cpp
+target_link_options(plait PRIVATE -Wl,--wrap=_Znwm)  # see base/checked_new.cpp
 if(PLAIT_SANITIZE)
   # ccache does not serve these builds. The sanitizers' own symbols are the program's to define.
   target_precompile_headers(
@@ -75,7 +75,7 @@ target_link_libraries(
   plait PRIVATE ONNX::onnx hwy::hwy Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json
                 ZLIB::ZLIB OpenMP::OpenMP_CXX ${PCRE2_LIBRARY} ${CMAKE_DL_LIBS}
                 $<LINK_ONLY:protobuf::libprotobuf>)
-set_property(SOURCE ir/version.cpp PROPERTY COMPILE_DEFINITIONS PLAIT_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS PLAIT_VERSION="${PROJECT_VERSION}")
 
 add_subdirectory(extensions)
 

@@ -1,4 +1,4 @@
-# What building and running plait needs. environment-test.yml adds to it.
+# What building and running plait needs. environment-test.yml is installed on top of it.
 channels: [conda-forge, nodefaults]
 dependencies:
   - gxx=14
@@ -6,6 +6,7 @@ dependencies:
   - ninja
   - ccache
   - mold
+  - patchelf
   - libonnx=1.22
   - libprotobuf
   - eigen=5
@@ -14,10 +15,13 @@ dependencies:
   - _openmp_mutex * *_llvm
   - libhwy=1.4
   - cli11
-  - fmt
+  # The release that PyTorch is built against, so that adding it changes nothing here
+  - fmt=12.1
   - nlohmann_json
   - pcre2
   - zlib
+  - miniz
+  - utfcpp
   # ImageDecoder loads these on demand
   - libjpeg-turbo
   - libpng

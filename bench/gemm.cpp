@@ -1,6 +1,6 @@
 // plait's matrix product beside oneDNN's, both with weights packed ahead of time. Each goes through
 // more weights than the caches hold, as a model's layers do. The two take turns.
-#include "runtime/cpu/gemm.h"
+#include "runtime/cpu/product/gemm.h"
 
 #include <fmt/format.h>
 

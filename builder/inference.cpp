@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/memory.h"
 #include "builder/scope.h"
 #include "ir/convert.h"
 #include "ir/kernel_context.h"
-#include "ir/memory.h"
 #include "ir/shape_context.h"
 #include "plait/op/node.h"
 #include "plait/op/shape_context.h"

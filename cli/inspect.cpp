@@ -10,16 +10,16 @@
 #include "cli/profile.h"
 #include "cli/text.h"
 #include "formats/atomic_file.h"
+#include "formats/picture/dot.h"
+#include "formats/picture/svg.h"
 #include "ir/dims.h"
 #include "ir/printer.h"
 #include "ir/survey.h"
 #include "patterns/patterns.h"
-#include "picture/dot.h"
-#include "picture/svg.h"
-#include "runtime/backend.h"
-#include "runtime/feeds.h"
-#include "runtime/program.h"
-#include "runtime/sides.h"
+#include "runtime/backend/backend.h"
+#include "runtime/execute/program.h"
+#include "runtime/plan/sides.h"
+#include "runtime/session/feeds.h"
 
 namespace plait::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "ir/op.h"
 #include "ir/survey.h"
 #include "patterns/patterns.h"
-#include "runtime/backend.h"
+#include "runtime/backend/backend.h"
 
 namespace plait::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "ir/op.h"
-#include "runtime/program.h"
+#include "runtime/execute/program.h"
 
 namespace plait::cli {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/memory.h"
+#include "base/memory.h"
 #include "plait/op/check.h"
 
 namespace plait {

@@ -10,9 +10,9 @@
 #include <cstring>
 #include <limits>
 
-#include "ir/cuda_module.h"
+#include "base/cuda_module.h"
+#include "base/parallel.h"
 #include "ir/narrow_floats.h"
-#include "ir/parallel.h"
 #include "plait/op/dispatch.h"
 
 namespace plait {

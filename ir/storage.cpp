@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "ir/memory.h"
+#include "base/memory.h"
 #include "plait/op/check.h"
 
 namespace plait {

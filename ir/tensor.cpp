@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/cuda_module.h"
+#include "base/memory.h"
 #include "ir/convert.h"
-#include "ir/cuda_module.h"
 #include "ir/dims.h"
-#include "ir/memory.h"
 #include "ir/storage.h"
 #include "plait/op/check.h"
 

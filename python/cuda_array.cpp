@@ -1,6 +1,6 @@
 #include "python/cuda_array.h"
 
-#include "ir/cuda_module.h"
+#include "base/cuda_module.h"
 #include "ir/storage.h"
 #include "python/arrays.h"
 #include "python/dlpack.h"

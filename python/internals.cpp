@@ -9,9 +9,9 @@
 #include "ir/survey.h"
 #include "patterns/patterns.h"
 #include "python/bindings.h"
-#include "runtime/backend.h"
-#include "runtime/program.h"
-#include "runtime/sides.h"
+#include "runtime/backend/backend.h"
+#include "runtime/execute/program.h"
+#include "runtime/plan/sides.h"
 #include "training/step_graph.h"
 #include "training/weights.h"
 

@@ -1,12 +1,12 @@
 // The module's entry, its exception, and the conversions of text.
 #include <unistd.h>
 
-#include "ir/memory.h"
+#include "base/memory.h"
+#include "base/warning.h"
 #include "plait/version.h"
 #include "python/bindings.h"
 #include "python/cuda_array.h"
-#include "runtime/stopping.h"
-#include "runtime/warning.h"
+#include "runtime/execute/stopping.h"
 
 namespace plait::python {
 namespace {

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "autodiff/rules.h"
+#include "base/fork.h"
 #include "builder/scope.h"
-#include "ir/fork.h"
 #include "ir/kernel_context.h"
 #include "ir/shape_context.h"
 #include "patterns/rewriter.h"

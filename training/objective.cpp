@@ -4,7 +4,7 @@
 
 #include "autodiff/parameters.h"
 #include "builder/replay.h"
-#include "runtime/program.h"
+#include "runtime/execute/program.h"
 #include "training/losses.h"
 #include "training/node_mapping.h"
 

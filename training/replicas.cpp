@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/cuda_module.h"
 #include "ir/convert.h"
-#include "ir/cuda_module.h"
 #include "plait/op/dims.h"
 #include "training/fingerprint.h"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/memory.h"
 #include "ir/convert.h"
-#include "ir/memory.h"
 #include "ir/op.h"
 #include "plait/op/check.h"
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "plait/model.h"
-#include "runtime/device.h"
-#include "runtime/program.h"
+#include "runtime/backend/device.h"
+#include "runtime/execute/program.h"
 #include "training/weights.h"
 
 namespace plait {

@@ -7,12 +7,12 @@
 #include <mutex>
 
 #include "autodiff/parameters.h"
+#include "base/cuda_module.h"
+#include "base/memory.h"
 #include "ir/convert.h"
-#include "ir/cuda_module.h"
 #include "ir/dims.h"
-#include "ir/memory.h"
 #include "plait/op/check.h"
-#include "runtime/feeds.h"
+#include "runtime/session/feeds.h"
 #include "training/checkpoint.h"
 #include "training/replicas.h"
 #include "training/stateful_program.h"

@@ -3,7 +3,7 @@
 #include <Eigen/LU>
 #include <Eigen/SVD>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/math/families.h"
 
 namespace plait {

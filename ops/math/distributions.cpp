@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/parallel.h"
 #include "ir/narrow_floats.h"
-#include "ir/parallel.h"
 #include "ops/math/families.h"
 #include "plait/op/random.h"
 

@@ -1,7 +1,7 @@
 // Ops that pass along one axis in order: ArgMax, ArgMin, CumSum and CumProd.
 #include <functional>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/math/families.h"
 
 namespace plait {

@@ -1,7 +1,7 @@
 // DFT and STFT. The last axis of a signal holds a real part, or a real and an imaginary one.
 #include <algorithm>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/math/families.h"
 #include "ops/math/fourier.h"
 

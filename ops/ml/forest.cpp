@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "base/parallel.h"
 #include "builder/scope.h"
-#include "ir/parallel.h"
 #include "ops/ml/scores.h"
 
 namespace plait {

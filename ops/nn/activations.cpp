@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/math/elementwise.h"
 #include "ops/nn/families.h"
 #include "ops/nn/formulas.h"

@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/nn/ctc.h"
 #include "ops/nn/families.h"
 #include "ops/nn/formulas.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/nn/ctc.h"
 #include "ops/nn/families.h"
 #include "ops/nn/formulas.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/math/matrix_product.h"
 #include "ops/nn/window_runs.h"
 #include "plait/op/dispatch.h"

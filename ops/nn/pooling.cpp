@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/nn/convolution.h"
 #include "ops/nn/families.h"
 #include "ops/nn/formulas.h"

@@ -10,7 +10,7 @@
 #include <cmath>
 #include <limits>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/nn/families.h"
 #include "ops/nn/formulas.h"
 #include "ops/nn/interpolation.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/nn/formulas.h"
 
 namespace plait {

@@ -2,7 +2,7 @@
 // and differs only in the direction of the copy.
 #pragma once
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "plait/op/shape_context.h"
 
 namespace plait {

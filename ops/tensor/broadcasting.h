@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "plait/builder.h"
 
 namespace plait {

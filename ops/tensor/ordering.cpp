@@ -1,5 +1,5 @@
 // Sort and Bucketize.
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/op_kit.h"
 #include "ops/tensor/families.h"
 #include "ops/tensor/graph_pieces.h"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/op_kit.h"
 #include "ops/tensor/element_types.h"
 #include "ops/tensor/families.h"

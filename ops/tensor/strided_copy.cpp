@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ir/cuda_module.h"
-#include "ir/parallel.h"
+#include "base/cuda_module.h"
+#include "base/parallel.h"
 #include "plait/op/dispatch.h"
 
 namespace plait {

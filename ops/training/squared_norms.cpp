@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/op_kit.h"
 #include "ops/training/families.h"
 

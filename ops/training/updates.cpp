@@ -8,7 +8,7 @@
 #include <cmath>
 #include <tuple>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "ops/op_kit.h"
 #include "ops/tensor/indices.h"
 #include "ops/training/families.h"

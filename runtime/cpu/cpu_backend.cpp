@@ -5,7 +5,7 @@
 
 #include "builder/scope.h"
 #include "patterns/patterns.h"
-#include "runtime/cpu/elementwise.h"
+#include "runtime/cpu/elementwise/elementwise.h"
 #include "runtime/cpu/instruction_sets.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/bfloat16.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 
 namespace plait::cpu {
 

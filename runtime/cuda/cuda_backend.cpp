@@ -4,7 +4,7 @@
 #include "ir/convert.h"
 #include "patterns/patterns.h"
 #include "runtime/cuda/rules.h"
-#include "runtime/sides.h"
+#include "runtime/plan/sides.h"
 
 namespace plait::cuda {
 namespace {

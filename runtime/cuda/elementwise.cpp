@@ -7,7 +7,7 @@
 #include "plait/op/shape_context.h"
 #include "runtime/cuda/map_program.h"
 #include "runtime/cuda/rules.h"
-#include "runtime/sides.h"
+#include "runtime/plan/sides.h"
 
 namespace plait::cuda {
 namespace {

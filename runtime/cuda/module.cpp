@@ -1,5 +1,5 @@
 // The entry of libplait_cuda.so.
-#include "ir/cuda_module.h"
+#include "base/cuda_module.h"
 #include "runtime/cuda/axes.h"
 #include "runtime/cuda/cuda_backend.h"
 #include "runtime/cuda/nccl_link.h"

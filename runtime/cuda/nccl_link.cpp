@@ -3,7 +3,7 @@
 
 #include <dlfcn.h>
 
-#include "ir/cuda_module.h"
+#include "base/cuda_module.h"
 #include "plait/op/check.h"
 #include "runtime/cuda/status.h"
 

@@ -3,9 +3,9 @@
 #include <map>
 #include <string>
 
+#include "runtime/backend/device.h"
 #include "runtime/cuda/kernels/arguments.h"
 #include "runtime/cuda/memory.h"
-#include "runtime/device.h"
 
 namespace plait::cuda {
 

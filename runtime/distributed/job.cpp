@@ -8,7 +8,7 @@
 #include <map>
 #include <sstream>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "plait/distributed.h"
 #include "plait/op/check.h"
 

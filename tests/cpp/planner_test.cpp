@@ -4,8 +4,8 @@
 #include <set>
 
 #include "plait/builder.h"
-#include "runtime/arena_layout.h"
-#include "runtime/program.h"
+#include "runtime/execute/program.h"
+#include "runtime/plan/arena_layout.h"
 
 using namespace plait;
 

@@ -8,8 +8,8 @@
 #include <fstream>
 #include <thread>
 
+#include "base/system_memory.h"
 #include "ir/convert.h"
-#include "ir/system_memory.h"
 #include "plait/plait.h"
 
 namespace plait {

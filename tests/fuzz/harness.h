@@ -7,7 +7,7 @@
 #include <fstream>
 #include <string_view>
 
-#include "ir/memory.h"
+#include "base/memory.h"
 #include "plait/op/check.h"
 
 namespace plait::fuzz {

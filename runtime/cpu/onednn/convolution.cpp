@@ -1,11 +1,11 @@
-#include "runtime/cpu/onednn.h"
+#include "runtime/cpu/convolution/onednn.h"
 
 #include <omp.h>
 
 #include <algorithm>
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "ir/parallel.h"
+#include "base/parallel.h"
 #include "runtime/cpu/instruction_sets.h"
 
 namespace plait::cpu {

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ops/nn/window.h"
+#include "runtime/cpu/product/gemm.h"
+
+namespace plait::cpu {
+
+/// A channels-last image as the left-hand operand of a product, with a row for each output pixel,
+/// whose columns go through the taps and then one group's channels.
+class ImagePatches {
+ public:
+  ImagePatches(Window window, int64_t images, int64_t channels, int64_t groups);
+
+  int64_t rows() const { return std::ssize(row_offsets_); }
+  Patches patches() const {
+    return {row_offsets_.data(), segment_offsets_.data(), std::ssize(segment_offsets_)};
+  }
+  /// How many floats a padded copy takes; 0 if the window needs no padding.
+  int64_t padded_size() const;
+  /// What the offsets count from: x, or such a copy.
+  const float* source(const float* x, float* copy, float padding = 0) const;
+
+ private:
+  Window window_;
+  int64_t images_, channels_;
+  Shape padded_;
+  Ints row_offsets_, segment_offsets_;
+};
+
+}  // namespace plait::cpu

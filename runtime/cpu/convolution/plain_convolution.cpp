@@ -1,0 +1,72 @@
+// The convolutions that stay in ONNX's layout: those whose weights change, as in training, their
+// two gradients, and transposed convolution.
+#include "base/parallel.h"
+#include "builder/scope.h"
+#include "runtime/cpu/convolution/onednn.h"
+#include "runtime/cpu/convolution/unfolded_convolution.h"
+#include "runtime/cpu/rules.h"
+#include "runtime/cpu/simd/rows.h"
+
+namespace plait::cpu {
+namespace {
+
+ConvolutionProblem problem_of(const Op& op, const KernelContext& c) {
+  const Shape &first = c.input(0).shape(), &second = c.input(1).shape(),
+              &result = c.output().shape();
+  const Attributes& attrs = c.attrs();
+  const int64_t groups = attrs.integer("group");
+  using enum ConvolutionProblem::Result;
+  if (op.name() == "Conv")
+    return {Output, conv_window(attrs, first, second), first, second, result, groups};
+  if (op.name() == "ConvWeightGrad")
+    return {WeightGradient, conv_window(attrs, second, result), second, result, first, groups};
+  const Window window = op.name() == "ConvTranspose" ? transposed_window(attrs, first, second)
+                                                     : conv_window(attrs, result, second);
+  return {InputGradient, window, result, second, first, groups};
+}
+
+// Empty if it is left to the reference kernel.
+ConvolutionRun choose_method(const Op& op, const KernelContext& c) {
+  if (c.input(0).size() == 0 || c.input(1).size() == 0) return nullptr;
+  const ConvolutionProblem problem = problem_of(op, c);
+  if (!UnfoldedConvolution::suits(problem.w, problem.y, problem.groups))
+    return onednn_convolution(problem);
+  // In the order of ConvolutionProblem::Result.
+  constexpr decltype(&UnfoldedConvolution::output) kMethods[] = {
+      &UnfoldedConvolution::output, &UnfoldedConvolution::input_gradient,
+      &UnfoldedConvolution::weight_gradient};
+  return std::bind_front(kMethods[problem.result],
+                         UnfoldedConvolution(problem.window, problem.x, problem.w));
+}
+
+void add_channel_bias(const Tensor& bias, Tensor& y) {
+  const int64_t planes = y.dim(0) * y.dim(1), size = y.size() / planes;
+  parallel_for(planes, size, [&](int64_t begin, int64_t end) {
+    for (int64_t plane = begin; plane < end; ++plane) {
+      float* data = y.data<float>() + plane * size;
+      simd::normalize(data, -bias.data<float>()[plane % bias.size()], 1, nullptr, nullptr, data,
+                      size);
+    }
+  });
+}
+
+Kernel convolution_kernel(const NodeRef& node, std::vector<bool>&) {
+  const bool has_bias = node.input(2) && !op_of(node).reads_only_shape_of(2);
+  return [&op = op_of(node), has_bias](KernelContext& c) {
+    const auto& method = state_for_shapes<ConvolutionRun>(c, [&] { return choose_method(op, c); });
+    if (!method) return run_reference(op, c);
+    method(c.input(0).data<float>(), c.input(1).data<float>(), c.output().data<float>(),
+           host_of(c));
+    if (has_bias) add_channel_bias(c.input(2), c.output());
+  };
+}
+
+}  // namespace
+
+void add_plain_convolution(Rules& rules) {
+  for (const char* op : {"Conv", "ConvTranspose", "ConvInputGrad", "ConvWeightGrad"}) {
+    rules.kernels.push_back({op, convolution_kernel, all_ranked_floats});
+  }
+}
+
+}  // namespace plait::cpu

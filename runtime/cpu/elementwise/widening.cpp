@@ -1,0 +1,87 @@
+// Ops on 16-bit floats run on the float32 kernels, between Casts. That is what the reference
+// kernels do too: compute in float32, and round once. Between two such ops, only the rounding
+// stays.
+#include <algorithm>
+
+#include "builder/replay.h"
+#include "builder/scope.h"
+#include "ir/convert.h"
+#include "patterns/matching.h"
+#include "runtime/cpu/elementwise/elementwise.h"
+#include "runtime/cpu/rules.h"
+
+namespace plait::cpu {
+namespace {
+
+bool is_half(const Value& value) {
+  return value && (value.dtype() == DType::Float16 || value.dtype() == DType::BFloat16);
+}
+
+Replacement compute_in_float32(Rewriter& b, const NodeRef& node) {
+  if (!is_half(node.output())) return std::nullopt;
+  std::vector<Value> inputs = node.inputs();
+  for (Value& input : inputs) {
+    if (is_half(input)) input = b.cast(input, DType::Float32);
+  }
+  Results results = copy_node(b, node_of(node), inputs);
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i] = as_type(b, results[i], node.output(i).dtype());
+  return results;
+}
+
+// The Cast from float32 that makes the value.
+std::optional<NodeRef> narrowing_of(const Value& value) {
+  const std::optional<NodeRef> cast = is_half(value) ? producer(value, "Cast") : std::nullopt;
+  return cast && cast->input(0).dtype() == DType::Float32 ? cast : std::nullopt;
+}
+
+// Light ops follow, where an input was in float32 just before.
+Replacement continue_in_float32(Rewriter& b, const NodeRef& node) {
+  const auto was_narrowed = [](const Value& input) { return narrowing_of(input).has_value(); };
+  return std::ranges::any_of(node.inputs(), was_narrowed) ? compute_in_float32(b, node)
+                                                          : std::nullopt;
+}
+
+// op(Cast(x)) -> Cast(op(x)), for an op that only moves elements.
+Replacement narrow_later(Rewriter& b, const NodeRef& node) {
+  const std::optional<NodeRef> cast = narrowing_of(node.input(0));
+  if (!cast || !b.used_once(node.input(0))) return std::nullopt;
+  return with_input(b, *cast, 0, with_input(b, node, 0, cast->input(0)));
+}
+
+Op rounding_op(const char* name, DType narrow) {
+  const auto kernel = [narrow](KernelContext& c) {
+    convert(c.input(0).astype(narrow), c.output());
+  };
+  return Op(message("{}<float32>(x) -> y", name))
+      .shape(same_shape)
+      .kernel(kernel)
+      .with(Trait::Elementwise);
+}
+
+// Cast(Cast(x, half), float32) -> Round(x).
+Replacement only_round(Rewriter& b, const NodeRef& cast) {
+  static const Op to_float16 = rounding_op(kRoundToFloat16, DType::Float16);
+  static const Op to_bfloat16 = rounding_op(kRoundToBFloat16, DType::BFloat16);
+  const std::optional<NodeRef> inner = narrowing_of(cast.input(0));
+  if (!inner || cast.output().dtype() != DType::Float32) return std::nullopt;
+  const bool is_float16 = cast.input(0).dtype() == DType::Float16;
+  return Scope::of(b).add(is_float16 ? to_float16 : to_bfloat16, {inner->input(0)});
+}
+
+}  // namespace
+
+void add_widening(Rules& rules) {
+  rules.fusions.push_back({"compute-in-float32",
+                           {"MatMul", "Gemm", "Conv", "ConvTranspose", "ScaledDotProductAttention",
+                            "Softmax", "LayerNormalization", "Gelu"},
+                           compute_in_float32});
+  rules.fusions.push_back(
+      {"compute-in-float32",
+       {"Add", "Sub", "Mul", "Div", "Relu", "Sigmoid", "Tanh", "Erf", "Sqrt", "MaxPool"},
+       continue_in_float32});
+  rules.fusions.push_back({"compute-in-float32", {"Reshape"}, narrow_later});
+  rules.fusions.push_back({"compute-in-float32", {"Cast"}, only_round});
+}
+
+}  // namespace plait::cpu

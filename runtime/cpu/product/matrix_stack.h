@@ -1,0 +1,37 @@
+// A tensor seen as a batch of matrices, through a transpose that is never carried out.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "plait/op/node.h"
+#include "runtime/cpu/product/gemm.h"
+
+namespace plait::cpu {
+
+struct MatrixStack {
+  /// The tensor has `shape` in memory, and is read with its axes in `order` (if empty, as they
+  /// are). The axes before the last two are broadcast to `batch`.
+  MatrixStack(const Shape& shape, const Ints& order, std::span<const int64_t> batch);
+
+  MatrixView view(const float* data, int64_t index) const {
+    return {data + offsets[index], row_stride, column_stride};
+  }
+
+  /// A matrix that lacks an axis has one row or column.
+  int64_t rows = 1, columns = 1;
+  int64_t row_stride = 0, column_stride = 0;
+  /// Where each matrix starts.
+  Ints offsets;
+};
+
+/// The dimensions of a node's input, in the order that the named attribute gives.
+Dims ordered(const Dims& shape, const Attributes& attrs, std::string_view order);
+
+/// If the value is a Transpose, which the node reads in the order that the named attribute gives:
+/// its input, with the attribute changed to match. Declines unless the innermost axis in memory
+/// would be one of the last `inner_axes`, which the kernels need to be contiguous.
+std::optional<Value> absorb_transpose(const Value& value, Attributes& attrs, std::string_view order,
+                                      int inner_axes);
+
+}  // namespace plait::cpu

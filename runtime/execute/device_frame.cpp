@@ -1,0 +1,176 @@
+#include "runtime/execute/device_frame.h"
+
+#include <algorithm>
+
+#include "base/cuda_module.h"
+#include "ir/storage.h"
+
+namespace plait {
+namespace {
+
+// A caller who holds on to a result, or takes turns with two inputs, makes a few sets of addresses.
+constexpr size_t kMaxRecordings = 4;
+
+bool can_move(const Tensor& tensor) {
+  return tensor.kind() == Kind::Tensor && fits_device(tensor.dtype());
+}
+
+}  // namespace
+
+void DeviceFrame::run(std::span<const Tensor* const> inputs,
+                      std::span<std::shared_ptr<const void>> owners, std::span<Tensor> outputs,
+                      const StepObserver* observer) {
+  if (DeviceQueue* enclosing = DeviceQueue::current()) {
+    // The next run of this body may be another queue's, so the arena is not kept.
+    queue_ = enclosing;
+    Binding& binding = start(inputs, owners);
+    const std::shared_ptr<void> arena = queue_->allocate(binding.arena_bytes);
+    run_steps(binding, static_cast<std::byte*>(arena.get()), outputs, nullptr);
+    return finish(binding, outputs);
+  }
+  if (!own_queue_) own_queue_ = plan_.device->make_queue();
+  queue_ = own_queue_.get();
+  accept_foreign(inputs, outputs);
+  const DeviceQueue::Use use(queue_);
+  try {
+    run_model(start(inputs, owners), outputs, observer);
+  } catch (...) {
+    // A fault that a kernel found came before this error, and may be its cause.
+    queue_->wait();
+    throw;
+  }
+  queue_->wait();
+}
+
+void DeviceFrame::accept_foreign(std::span<const Tensor* const> inputs, std::span<Tensor> outputs) {
+  std::vector<const Tensor*> foreign(inputs.begin(), inputs.end());
+  for (const Tensor& output : outputs) foreign.push_back(&output);
+  std::erase_if(foreign, [](const Tensor* tensor) { return !tensor->is_cuda(); });
+  // A result that the caller has dropped is ours to use again, though the caller's work on it may
+  // still be queued. So from the first exchange on, every run waits for that work.
+  has_shared_memory_ |= !foreign.empty();
+  std::erase_if(foreign, [](const Tensor* tensor) { return tensor->size() == 0; });
+  if (has_shared_memory_) queue_->accept(foreign);
+}
+
+void DeviceFrame::run_model(Binding& binding, std::span<Tensor> outputs,
+                            const StepObserver* observer) {
+  if (!device_arena_ || binding.arena_bytes > device_arena_bytes_) {
+    device_arena_.reset();
+    device_arena_ = queue_->allocate(binding.arena_bytes);
+    device_arena_bytes_ = binding.arena_bytes;
+  }
+  waits_for_steps_ = observer != nullptr;
+  postpones_ = binding.is_recordable && !observer;
+  postponed_.clear();
+  run_steps(binding, static_cast<std::byte*>(device_arena_.get()), outputs, observer);
+  if (std::exchange(postpones_, false) && !postponed_.empty()) run_recorded(binding);
+
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor& value = binding.slots[plan_.outputs[i]];
+    Tensor& result = outputs[i];
+    if (result.kind() == Kind::None && can_move(value) && value.is_cuda() != result.is_cuda()) {
+      result = allocate_like(value, result.is_cuda());
+    }
+  }
+  finish(binding, outputs);
+}
+
+// The first run on a set of addresses launches each kernel, which also lets it set itself up. The
+// second records them, and later ones only replay that.
+void DeviceFrame::run_recorded(Binding& binding) {
+  addresses_.clear();
+  for (const BoundStep* bound : postponed_) {
+    for (size_t i = 0; i < bound->inputs.size(); ++i) {
+      const Tensor* input = bound->inputs[i];
+      const bool is_read = input && !bound->step->node.op->reads_only_shape_of(i);
+      if (is_read) addresses_.push_back(input->raw());
+    }
+    for (const Tensor* output : bound->outputs) addresses_.push_back(output->raw());
+  }
+  const auto launch_all = [&] {
+    for (BoundStep* bound : postponed_) launch(*bound);
+  };
+  std::list<Binding::Recorded>& recent = binding.recordings;
+  const auto known = std::ranges::find(recent, addresses_, &Binding::Recorded::addresses);
+  if (known == recent.end()) {
+    if (recent.size() == kMaxRecordings) recent.pop_back();
+    recent.push_front({addresses_});
+    return launch_all();
+  }
+  recent.splice(recent.begin(), recent, known);
+  if (!known->replay) known->replay = queue_->record(launch_all);
+  known->replay();
+}
+
+void DeviceFrame::call_kernel(BoundStep& bound) {
+  if (bound.step->is_transfer) {
+    queue_->copy(*bound.inputs[0], *bound.outputs[0]);
+  } else if (postpones_) {
+    postponed_.push_back(&bound);
+  } else {
+    launch(bound);
+  }
+  if (waits_for_steps_) queue_->wait();
+}
+
+void DeviceFrame::launch(BoundStep& bound) {
+  const Step& step = *bound.step;
+  // A host op may run a Session of its own, which is no part of this run.
+  const DeviceQueue::Use use(step.side == Side::Host && step.bodies.empty() ? nullptr : queue_);
+  queue_->enter(step.node);
+  Frame::call_kernel(bound);
+  queue_->leave();
+}
+
+void DeviceFrame::run_open_step(BoundStep& bound) {
+  bound.step->is_transfer ? transfer_open(bound) : Frame::run_open_step(bound);
+}
+
+void DeviceFrame::transfer_open(BoundStep& bound) {
+  const Tensor& input = *bound.inputs[0];
+  Tensor& output = *bound.outputs[0];
+  const bool to_device = bound.step->side == Side::Device;
+  if (!can_move(input) || input.is_cuda() == to_device) {
+    output = input;
+    return;
+  }
+  output = allocate_like(input, to_device);
+  queue_->copy(input, output);
+  if (!to_device || waits_for_steps_) queue_->wait();
+}
+
+Tensor DeviceFrame::allocate_like(const Tensor& tensor, bool on_device) {
+  const std::shared_ptr<void> memory =
+      on_device ? queue_->allocate(tensor.bytes()) : pool_->take(tensor.bytes());
+  const auto wrap = on_device ? Tensor::borrow_cuda : Tensor::borrow;
+  return wrap(tensor.dtype(), tensor.shape(), memory.get(), memory);
+}
+
+void DeviceFrame::allocate_output(Tensor& output, const Step& step) {
+  if (step.side != Side::Device) return Frame::allocate_output(output, step);
+  output = allocate_like(output, true);
+}
+
+void DeviceFrame::copy_result(const Tensor& value, Tensor& result) {
+  if (!value.is_cuda() && !result.is_cuda()) return Frame::copy_result(value, result);
+  queue_->copy(value, result);
+}
+
+std::vector<Tensor> DeviceFrame::run_body(std::string_view body, std::vector<Tensor> arguments) {
+  std::vector<Tensor> results = Frame::run_body(body, std::move(arguments));
+  if (current_->step->side == Side::Host) {
+    for (Tensor& result : results) result = result.to_host();
+  }
+  return results;
+}
+
+void* DeviceFrame::scratch(size_t bytes) {
+  return current_->step->side == Side::Device ? queue_->scratch(bytes) : Frame::scratch(bytes);
+}
+
+void* DeviceFrame::stream() {
+  return current_->step->side == Side::Device ? queue_->stream() : nullptr;
+}
+
+}  // namespace plait

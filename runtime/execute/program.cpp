@@ -1,0 +1,100 @@
+#include "runtime/execute/program.h"
+
+#include <algorithm>
+
+#include "base/memory.h"
+#include "base/parallel.h"
+#include "builder/replay.h"
+#include "builder/scope.h"
+#include "ir/storage.h"
+#include "patterns/folding_allowance.h"
+#include "runtime/execute/executor.h"
+
+namespace plait {
+namespace {
+
+void require_on_host(const Tensor& tensor) {
+  require(!tensor.is_cuda(), "{} needs device=\"cuda\", but this runs on the CPU", tensor);
+}
+
+}  // namespace
+
+Graph specialize(const Graph& original, const SessionOptions& options, const Strings& fed) {
+  Graph graph = separate_symbols(original);
+  if (!options.outputs.empty()) {
+    graph.outputs.clear();
+    for (const std::string& name : options.outputs) {
+      require(std::ranges::count(options.outputs, name) == 1, "the output '{}' is asked for twice",
+              name);
+      graph.outputs.push_back({name, graph.find(name)});
+    }
+  }
+  require(!graph.outputs.empty(), "the model has no outputs");
+  // Types that depend on these values are sharpened when the graph is next copied, as lowering
+  // does.
+  std::erase_if(graph.inputs, [&](const Graph::Input& input) {
+    ValueInfo& info = graph.values[input.value];
+    if (!input.fallback || std::ranges::count(fed, info.name)) return false;
+    info.fact = fact_of(*input.fallback);
+    graph.weights.push_back(input.value);
+    return true;
+  });
+  return graph;
+}
+
+Program::Program(Graph graph, const SessionOptions& options, const Strings& donated)
+    : threads_(options.threads ? options.threads : available_cores()) {
+  const std::shared_ptr<const Backend> backend = make_backend(options);
+  if (const auto* device = dynamic_cast<const DeviceBackend*>(backend.get())) {
+    device->require_device();
+    has_device_ = true;
+  }
+  if (!donated.empty()) donated_.resize(graph.inputs.size());
+  for (const std::string& name : donated) {
+    const auto input = std::ranges::find(graph.inputs, graph.find(name), &Graph::Input::value);
+    require(input != graph.inputs.end(), "'{}' is not an input", name);
+    donated_[input - graph.inputs.begin()] = true;
+  }
+  const ThreadLimit limit(threads_);
+  const FoldingAllowance allowance;
+  Graph lowered = backend->lower(std::exchange(graph, {}));
+  executor_ = std::make_unique<Executor>(std::move(lowered), backend);
+}
+
+Program::~Program() {
+  executor_.reset();
+  trim_heap();
+}
+
+void Program::run(std::span<const Tensor* const> inputs, std::span<Tensor> outputs,
+                  const StepObserver* observer) const {
+  if (!has_device_) {
+    for (const Tensor* input : inputs) require_on_host(*input);
+    for (const Tensor& output : outputs) require_on_host(output);
+  }
+  // A donated input gets a count of its own, so that the run sees it as unshared while the caller
+  // keeps it.
+  std::vector<std::shared_ptr<const void>> owners(donated_.size());
+  for (size_t i = 0; i < std::min(owners.size(), inputs.size()); ++i) {
+    using Owner = std::shared_ptr<const void>;
+    if (donated_[i]) owners[i] = std::make_shared<Owner>(TensorStorage::owner(*inputs[i]));
+  }
+  // Which results are the run's own, rather than buffers of the caller's.
+  thread_local std::vector<bool> spare;
+  std::vector<bool> made = std::move(spare);
+  made.clear();
+  for (const Tensor& output : outputs) made.push_back(output.kind() == Kind::None);
+
+  const ThreadLimit limit(threads_);
+  executor_->run(inputs, owners, outputs, observer);
+
+  // The caller may write to a result, so none may share memory with a weight or another result.
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const bool exclusive =
+        outputs[i].kind() == Kind::Tensor && TensorStorage::owner(outputs[i]).use_count() == 1;
+    if (made[i] && !exclusive) outputs[i] = outputs[i].clone();
+  }
+  spare = std::move(made);
+}
+
+}  // namespace plait

@@ -1,0 +1,279 @@
+#include "runtime/plan/binding.h"
+
+#include <algorithm>
+
+#include "builder/inference.h"
+#include "ir/storage.h"
+#include "runtime/plan/arena_layout.h"
+
+namespace plait {
+namespace {
+
+// Memory that a chain of in-place steps shares.
+struct Buffer {
+  size_t bytes;
+  int first_write, last_read;
+  Placement* placement;
+};
+
+constexpr int kNoBuffer = -1;
+
+Tensor shape_only(const Fact& fact) {
+  return Tensor::borrow(fact.dtype, to_shape(*fact.shape), nullptr);
+}
+
+class Binder {
+ public:
+  Binder(const Plan& plan, Binding& binding)
+      : plan_(plan),
+        binding_(binding),
+        facts_(plan.slot_count),
+        buffer_of_(plan.slot_count, kNoBuffer),
+        may_own_(plan.slot_count),
+        may_be_kept_(plan.slot_count),
+        sides_(plan.sides) {}
+
+  void bind(std::span<const Tensor* const> inputs) {
+    for (const Plan::Constant& constant : plan_.constants) {
+      fix(constant.slot, constant.fact);
+      if (constant.on_device.is_cuda()) binding_.slots[constant.slot] = constant.on_device;
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const ValueId slot = plan_.inputs[i];
+      facts_[slot] = type_of(*inputs[i]);
+      if (inputs[i]->kind() == Kind::Tensor) binding_.slots[slot] = shape_only(facts_[slot]);
+      may_own_[slot] = true;
+      TensorStorage::is_cuda(binding_.slots[slot]) = inputs[i]->is_cuda();
+      if (plan_.device) sides_[slot] = inputs[i]->is_cuda() ? Side::Device : Side::Host;
+    }
+    binding_.steps.reserve(plan_.steps.size());
+    for (int time = 0; time < std::ssize(plan_.steps); ++time) bind_step(time);
+    place_buffers();
+    list_releases();
+    const auto recordable = [&](const BoundStep& bound) { return is_recordable(bound); };
+    binding_.is_recordable = plan_.device && std::ranges::all_of(binding_.steps, recordable);
+  }
+
+ private:
+  void fix(ValueId slot, const Fact& fact) {
+    facts_[slot] = fact;
+    binding_.slots[slot] = fact.value ? *fact.value : shape_only(fact);
+    binding_.is_fixed[slot] = true;
+  }
+
+  void bind_step(int time) {
+    const Step& step = plan_.steps[time];
+    const Node& node = step.node;
+    arguments_.clear();
+    for (const ValueId slot : node.inputs)
+      arguments_.push_back(slot == kAbsent ? nullptr : &facts_[slot]);
+    std::vector<Fact> results = infer(node, arguments_);
+
+    const auto known = [](const Fact& fact) { return fact.value.has_value(); };
+    if (std::ranges::all_of(results, known) && !node.op->has_bodies()) {
+      for (size_t i = 0; i < results.size(); ++i) fix(node.outputs[i], results[i]);
+      return;
+    }
+    const auto sized = [](const Fact* fact) { return !fact || fact->has_static_shape(); };
+    const auto plain = [](const Fact& fact) {
+      return fact.has_static_shape() && fact.dtype != DType::String;
+    };
+    using enum BoundStep::Mode;
+    BoundStep::Mode mode = step.is_view ? View : Placed;
+    if (step.makes_outputs || !std::ranges::all_of(arguments_, sized) ||
+        !std::ranges::all_of(results, plain)) {
+      mode = Open;
+    }
+    if (plan_.device) mode = bind_sides(step, mode);
+    const bool placed = mode != Open;
+    BoundStep& bound = binding_.steps.emplace_back(&step, mode);
+    for (const ValueId slot : node.inputs) {
+      bound.inputs.push_back(slot == kAbsent ? nullptr : &binding_.slots[slot]);
+      if (slot != kAbsent && step.makes_outputs) may_be_kept_[plan_.root[slot]] = true;
+    }
+    if (!placed) bound.promised = results;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const ValueId slot = node.outputs[i];
+      facts_[slot] = std::move(results[i]);
+      bound.outputs.push_back(&binding_.slots[slot]);
+      if (placed) binding_.slots[slot] = shape_only(facts_[slot]);
+      if (mode == Placed) TensorStorage::is_cuda(binding_.slots[slot]) = plan_.device != nullptr;
+      may_own_[slot] = !placed;
+    }
+    if (bound.mode == Placed) assign_buffers(bound, time);
+  }
+
+  // The arena lies on the device, so what the host computes is left open.
+  BoundStep::Mode bind_sides(const Step& step, BoundStep::Mode mode) {
+    using enum BoundStep::Mode;
+    const Node& node = step.node;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] != kAbsent && !node.op->reads_only_shape_of(i))
+        upload_if_fixed(node.inputs[i]);
+    }
+    if (step.is_view) sides_[node.outputs[0]] = sides_[node.inputs[0]];
+    if (mode != Placed) return mode;
+    if (step.is_transfer && sides_[node.inputs[0]] == step.side) return View;
+    if (step.is_transfer && sides_[node.inputs[0]] == Side::Either) return Open;
+    return step.side == Side::Device ? Placed : Open;
+  }
+
+  // A value that follows from the shapes has been worked out on the host.
+  void upload_if_fixed(ValueId slot) {
+    Tensor& tensor = binding_.slots[slot];
+    if (binding_.is_fixed[slot] && sides_[slot] == Side::Device && !tensor.is_cuda())
+      tensor = plan_.device->upload(tensor);
+  }
+
+  bool is_recordable(const BoundStep& bound) const {
+    if (bound.mode != BoundStep::Mode::Placed) return bound.mode == BoundStep::Mode::View;
+    if (bound.step->is_transfer) return true;
+    const Node& node = bound.step->node;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId slot = node.inputs[i];
+      if (slot == kAbsent || node.op->reads_only_shape_of(i)) continue;
+      if (sides_[slot] != Side::Device && !binding_.is_fixed[slot]) return false;
+    }
+    return bound.step->recordable;
+  }
+
+  // Finds an input for the output to overwrite. One in a buffer of the binding's own is sure to be
+  // free, and so is preferred to one of which only the run can tell. `taken` has the roots that
+  // other outputs have chosen.
+  void choose_reusable(BoundStep& bound, int index, const std::vector<ValueId>& taken) {
+    const Node& node = bound.step->node;
+    const Tensor& output = *bound.outputs[index];
+    Placement& placement = bound.placements[index];
+    for (const int position : overwritable_inputs(plan_, *bound.step, index)) {
+      const ValueId input = node.inputs[position], root = plan_.root[input];
+      Tensor& candidate = binding_.slots[input];
+      if (candidate.dtype() != output.dtype() || candidate.size() != output.size()) continue;
+      if (binding_.is_fixed[root] || binding_.is_fixed[input] || std::ranges::count(taken, root))
+        continue;
+      if (!may_be_kept_[root] && buffer_of_[root] != kNoBuffer) {
+        placement.reusable = &candidate;
+        buffer_of_[node.outputs[index]] = buffer_of_[root];
+        return;
+      }
+      if (!placement.reusable) placement.reusable = &candidate;
+    }
+  }
+
+  void assign_buffers(BoundStep& bound, int time) {
+    const Node& node = bound.step->node;
+    bound.has_work =
+        std::ranges::any_of(bound.outputs, [](const Tensor* t) { return t->size() > 0; });
+    bound.placements.resize(node.outputs.size());
+    std::vector<ValueId> taken;
+    for (int i = 0; i < std::ssize(node.outputs); ++i) {
+      const ValueId slot = node.outputs[i];
+      Placement& placement = bound.placements[i];
+      choose_reusable(bound, i, taken);
+      if (placement.reusable)
+        taken.push_back(plan_.root[placement.reusable - binding_.slots.data()]);
+      if (buffer_of_[slot] == kNoBuffer) {
+        buffer_of_[slot] = static_cast<int>(buffers_.size());
+        // A recorded run starts with all of its transfers.
+        const bool is_fed =
+            bound.step->is_transfer && std::ranges::count(plan_.inputs, plan_.root[node.inputs[0]]);
+        buffers_.push_back({bound.outputs[i]->bytes(), is_fed ? 0 : time, time, &placement});
+      } else {
+        placement.where = Placement::Where::Input;
+      }
+      buffers_[buffer_of_[slot]].last_read = plan_.last_read[slot];
+    }
+  }
+
+  // A buffer that ends as a graph output outlives the run; the others share the arena.
+  void place_buffers() {
+    for (size_t k = 0; k < plan_.outputs.size(); ++k) {
+      const int buffer = buffer_of_[plan_.root[plan_.outputs[k]]];
+      if (buffer != kNoBuffer) buffers_[buffer].placement->result = static_cast<int>(k);
+    }
+    std::vector<ArenaRequest> requests;
+    for (const Buffer& buffer : buffers_) {
+      if (buffer.placement->result >= 0) continue;
+      buffer.placement->where = Placement::Where::Arena;
+      requests.push_back(
+          {buffer.bytes, buffer.first_write, buffer.last_read, &buffer.placement->offset});
+    }
+    if (plan_.device) std::ranges::stable_sort(requests, {}, &ArenaRequest::first);
+    binding_.arena_bytes = lay_out_arena(requests);
+  }
+
+  void list_releases() {
+    std::vector<bool> released(plan_.slot_count);
+    for (size_t n = 0; n < binding_.steps.size(); ++n) {
+      BoundStep& bound = binding_.steps[n];
+      const Node& node = bound.step->node;
+      if (bound.mode == BoundStep::Mode::View) {
+        may_own_[node.outputs[0]] = may_own_[node.inputs[0]] || binding_.is_fixed[node.inputs[0]];
+      }
+      for (size_t i = 0; i < bound.placements.size(); ++i) {
+        const Placement& placement = bound.placements[i];
+        const bool inherits =
+            placement.reusable && may_own_[placement.reusable - binding_.slots.data()];
+        may_own_[node.outputs[i]] = inherits || placement.where == Placement::Where::Heap;
+      }
+      for (const ValueId slot : bound.step->last_reads) {
+        if (may_own_[slot]) bound.releases.push_back(&binding_.slots[slot]);
+        released[slot] = true;
+      }
+    }
+    for (ValueId slot = 0; slot < plan_.slot_count; ++slot) {
+      if (may_own_[slot] && !released[slot]) binding_.leftovers.push_back(&binding_.slots[slot]);
+    }
+  }
+
+  const Plan& plan_;
+  Binding& binding_;
+  std::vector<Fact> facts_;
+  std::vector<const Fact*> arguments_;
+  std::vector<Buffer> buffers_;
+  /// For each root slot, an index into buffers_.
+  std::vector<int> buffer_of_;
+  std::vector<bool> may_own_;
+  /// The roots that a step may have put in its result as they are, as If and sequence ops do. Only
+  /// the run can tell whether such a buffer is free to be overwritten.
+  std::vector<bool> may_be_kept_;
+  /// As the plan has them, with what the inputs tell.
+  std::vector<Side> sides_;
+};
+
+}  // namespace
+
+Binding::Binding(const Plan& plan, std::span<const Tensor* const> inputs)
+    : slots(plan.slot_count), is_fixed(plan.slot_count) {
+  for (const Tensor* input : inputs) append_key(key, input);
+  Binder(plan, *this).bind(inputs);
+}
+
+void Binding::append_key(Ints& key, const Tensor* tensor) {
+  if (!tensor) return;
+  const int64_t kind = static_cast<int64_t>(tensor->kind()) << 1 | int64_t{tensor->is_cuda()};
+  key.push_back(int64_t{tensor->rank()} << 16 | kind << 8 | static_cast<int64_t>(tensor->dtype()));
+  for (const int64_t size : tensor->shape()) key.push_back(size);
+}
+
+std::vector<int> overwritable_inputs(const Plan& plan, const Step& step, int output) {
+  const Node& node = step.node;
+  const bool elementwise = node.op->has(Trait::Elementwise);
+  std::vector<int> positions;
+  if (!elementwise && !node.op->has(Trait::UpdatesFirstInput)) return positions;
+  for (int i = 0; i < std::ssize(node.inputs); ++i) {
+    if (node.inputs[i] == kAbsent || node.op->reads_only_shape_of(i)) continue;
+    if (!elementwise && i != output) continue;
+    const ValueId root = plan.root[node.inputs[i]];
+    if (plan.last_read[root] != step.time) continue;
+    // An element-wise kernel reads each element before it writes it; any other may read it later.
+    int readers = 0;
+    for (size_t k = 0; k < node.inputs.size(); ++k) {
+      const bool reads = node.inputs[k] != kAbsent && !node.op->reads_only_shape_of(k);
+      readers += reads && plan.root[node.inputs[k]] == root;
+    }
+    if (elementwise || readers == 1) positions.push_back(i);
+  }
+  return positions;
+}
+
+}  // namespace plait

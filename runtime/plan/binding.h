@@ -1,0 +1,87 @@
+// A plan fitted to one set of input shapes: every size that follows from them, and where each
+// tensor lives.
+#pragma once
+
+#include <list>
+#include <span>
+#include <vector>
+
+#include "runtime/plan/plan.h"
+
+namespace plait {
+
+/// Where an output of known size goes.
+struct Placement {
+  enum class Where {
+    /// At `offset` in the arena.
+    Arena,
+    /// In the buffer of the input `reusable`, which nothing reads afterwards.
+    Input,
+    /// In memory that outlives the run: the caller's buffer for graph output `result`, if any.
+    Heap,
+  };
+  Where where = Where::Heap;
+  size_t offset = 0;
+  int result = -1;
+  /// With Arena or Heap: an input whose buffer is taken instead, if it turns out to be unshared.
+  Tensor* reusable = nullptr;
+};
+
+struct BoundStep {
+  enum class Mode {
+    /// All sizes are known, and the outputs have placements.
+    Placed,
+    /// A view whose sizes are known.
+    View,
+    /// Some size depends on data, so the shape rule runs when the step does.
+    Open,
+  };
+  const Step* step;
+  Mode mode;
+  std::vector<const Tensor*> inputs = {};
+  std::vector<Tensor*> outputs = {};
+  std::vector<Placement> placements = {};
+  /// The tensors that may hold a share of some memory, and are not read after this step.
+  std::vector<Tensor*> releases = {};
+  bool has_work = true;
+  std::shared_ptr<void> kernel_state = nullptr;
+
+  // For an open step: what binding promised later steps, and the shape rule's last answer.
+  std::vector<Fact> promised = {};
+  std::vector<Fact> latest = {};
+  Ints latest_key = {};
+  bool needs_values = false;
+};
+
+/// Belongs to one run at a time.
+struct Binding {
+  Binding(const Plan& plan, std::span<const Tensor* const> inputs);
+
+  /// Appends what distinguishes a tensor's type and shape.
+  static void append_key(Ints& key, const Tensor* tensor);
+
+  Ints key;
+  std::vector<Tensor> slots;
+  /// Which slots hold a value that is the same on every run.
+  std::vector<bool> is_fixed;
+  /// Without the steps whose results follow from the shapes alone.
+  std::vector<BoundStep> steps;
+  /// The slots that may still hold memory when a run ends.
+  std::vector<Tensor*> leftovers;
+  size_t arena_bytes = 0;
+
+  /// On a device: once the inputs are there, each run asks for the same work, and nothing else.
+  bool is_recordable = false;
+  struct Recorded {
+    std::vector<const void*> addresses;
+    DeviceQueue::Recording replay = nullptr;
+  };
+  /// The most recently used comes first.
+  std::list<Recorded> recordings;
+};
+
+/// The positions of the inputs whose buffer an output may take: they allow it, and are read no
+/// more.
+std::vector<int> overwritable_inputs(const Plan& plan, const Step& step, int output);
+
+}  // namespace plait
