@@ -1,8 +1,10 @@
 #include "plait/builder.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "builder/op_request.h"
+#include "builder/replay.h"
 #include "builder/scope.h"
 #include "plait/op/node.h"
 
@@ -42,6 +44,26 @@ Builder::Builder() : scope_(std::make_shared<Scope>()) {}
 
 Builder::Builder(const Model& model) : Builder() {
   scope_->adopt(graph_of(model));
+}
+
+Builder::Builder(const Model& model, const Strings& up_to) : Builder() {
+  Graph graph = graph_of(model);
+  graph.outputs.clear();
+  for (const std::string& name : up_to) graph.outputs.push_back({name, graph.find(name)});
+  const std::vector<bool> live = live_nodes(graph);
+  std::unordered_set<ValueId> needed;
+  for (const Graph::Output& output : graph.outputs) needed.insert(output.value);
+  for (size_t i = 0; i < live.size(); ++i) {
+    if (live[i]) needed.insert(graph.nodes[i].inputs.begin(), graph.nodes[i].inputs.end());
+  }
+  std::erase_if(graph.inputs, [&](const auto& input) { return !needed.contains(input.value); });
+  std::erase_if(graph.weights, [&](ValueId weight) { return !needed.contains(weight); });
+
+  Replay replay(graph, *this);
+  replay.declare_inputs_and_weights();
+  replay.copy_live();
+  replay.declare_outputs_and_names();
+  scope_->graph.outputs.clear();
 }
 
 Value Builder::input(const std::string& name, DType dtype, Dims shape) {

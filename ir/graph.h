@@ -14,6 +14,7 @@
 
 namespace plait {
 
+struct Notes;
 struct Op;
 
 /// An index into Graph::values.
@@ -65,6 +66,8 @@ struct Graph {
     std::string description;
     int64_t version = 0;
     std::map<std::string, std::string> properties;
+    /// See notes.h. Null if there are none.
+    std::shared_ptr<const Notes> notes;
   };
 
   std::string name;

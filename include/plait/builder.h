@@ -25,6 +25,8 @@ class Builder {
   Builder();
   /// Extends a model, whose inputs, weights, outputs and names are kept.
   explicit Builder(const Model& model);
+  /// Extends the part of a model that computes these values. It has no outputs yet.
+  Builder(const Model& model, const std::vector<std::string>& up_to);
 
   Value input(const std::string& name, DType dtype, Dims shape);
   Value input(const std::string& name, Type type);
