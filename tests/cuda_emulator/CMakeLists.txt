@@ -57,7 +57,7 @@ if(TARGET plait_cuda_host)
   target_link_libraries(plait_cuda_emulated PRIVATE plait_cuda_host plait_internal ${CMAKE_DL_LIBS})
 
   add_library(cuda_plugin_emulated MODULE)
-  add_emulated_kernels(cuda_plugin_emulated ${PROJECT_SOURCE_DIR}/tests/python/cuda_plugin.cu)
+  add_emulated_kernels(cuda_plugin_emulated ${PROJECT_SOURCE_DIR}/tests/python/runtime/cuda/cuda_plugin.cu)
   target_link_libraries(cuda_plugin_emulated PRIVATE plait)
 endif()
 

@@ -4,7 +4,6 @@ import json
 import runpy
 import subprocess
 from collections import Counter
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,8 +11,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import plait
+from checkout import ROOT
 
-ROOT = Path(__file__).parent.parent.parent
 EXPECTED = json.loads((ROOT / "tests" / "data" / "char-model.json").read_text())
 example = SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / "char_model.py")))
 EXAMPLES = example.make_examples()

@@ -7,8 +7,9 @@ import torch
 import transformers
 from numpy.testing import assert_allclose
 
+from checkout import EXAMPLES
 from op_harness import run_onnxruntime
-from test_pretrained_examples import EXAMPLES, download, lines_of
+from test_pretrained_examples import download, lines_of
 
 ORIGINAL = "sentence-transformers/all-MiniLM-L6-v2"
 

@@ -4,7 +4,6 @@ import importlib.resources
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -12,8 +11,8 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import plait
+from checkout import EXAMPLES
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 # A flower, and the Summer Palace in Beijing.
 PHOTOGRAPHS = importlib.resources.files("sklearn.datasets.images")
 

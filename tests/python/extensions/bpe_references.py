@@ -2,11 +2,12 @@
 
 import json
 from collections import Counter
-from pathlib import Path
 
 import tokenizers
 
-DATA = Path(__file__).resolve().parents[1] / "data" / "tokenizer"
+from checkout import TEST_DATA
+
+DATA = TEST_DATA / "tokenizer"
 CORPUS, LEXICON = DATA / "corpus.jsonl", DATA / "lexicon.tsv"
 CASES = json.loads((DATA / "cases.json").read_text())
 ROWS = [json.loads(line) for line in CORPUS.read_text().split("\n") if line]

@@ -13,6 +13,7 @@ from huggingface_hub import hf_hub_download
 
 import plait
 from bpe_references import ALPHABET, CASES, CORPUS, DATA, DOCUMENTS, LEXICON
+from checkout import EXAMPLES
 from plait import bpe
 
 TEXTS = [case["text"] for case in CASES["texts"]]
@@ -212,7 +213,7 @@ def test_missing_files_are_named(tmp_path):
 
 
 def test_the_example_learns_to_continue_its_text(tmp_path):
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "language_model.py"))
+    example = runpy.run_path(str(EXAMPLES / "language_model.py"))
     sentence = "the quick brown fox jumps over the lazy dog ."
     (tmp_path / "corpus.txt").write_text(f"{sentence} " * 50)
     path = example["train"](tmp_path / "corpus.txt", tmp_path, steps=40)

@@ -5,15 +5,14 @@ import json
 import math
 import subprocess
 import sys
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import plait
+from checkout import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 JOINT, LOSS, PIECEWISE = (f"ai.plait.transducer.{op}" for op in ("Joint", "Loss", "PiecewiseLoss"))
 TOLERANCES = {np.float64: 1e-9, np.float32: 1e-5, np.float16: 1e-2, ml_dtypes.bfloat16: 1e-2}
 LENGTHS = ("f_len", "y_len")

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import plait
+from checkout import ROOT
 from plait.transducer import TransducerJoint, TransducerLoss, piecewise_loss, rnnt_loss
-from test_transducer import DATA, ROOT, cases
+from test_transducer import DATA, cases
 
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-5, torch.float16: 1e-2, torch.bfloat16: 1e-2}
 RAGGED = DATA["loss_cases"][1]

@@ -9,6 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 import plait
+from checkout import TEST_DATA
 from onnx_files import assert_gives, assert_same, floats, on_onnxruntime, on_plait, parse
 from plait import _core
 
@@ -186,7 +187,7 @@ def test_saving_is_atomic_and_repeatable(tmp_path):
 
 
 def test_a_file_of_version_1_of_plaits_domain_still_loads():
-    model = plait.load(Path(__file__).parents[1] / "data/own_ops_v1.onnx")
+    model = plait.load(TEST_DATA / "own_ops_v1.onnx")
     want = np.zeros((5, 7), np.float32)
     want[3] = 2
     assert_gives(model, {"row": np.ones((1, 7), np.float32), "at": np.array([3])}, [want])

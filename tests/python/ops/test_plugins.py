@@ -10,7 +10,8 @@ import onnx
 import pytest
 
 import plait
-from test_docs import BLOCK, BUILD, ROOT, output_of
+from checkout import BUILD, ROOT, output_of
+from project.test_docs import BLOCK
 
 # A second plug-in, which leaves a trace as soon as any of its code runs.
 TRACED = """

@@ -9,7 +9,6 @@ one. An `output` block must equal what the block before it printed. A comment of
 import contextlib
 import io
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -17,10 +16,9 @@ import numpy as np
 import pytest
 
 import plait
+from checkout import BUILD, ROOT, output_of
 from plait import _core
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(_core.__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^(<!-- not run: .+? -->\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 # These would fetch the checkout that is under test, or start this very test again.
@@ -44,12 +42,6 @@ def prepare(folder):
     np.savez(folder / "inputs.npz", x=x[:4])
     np.savez(folder / "data.npz", x=x, labels=rng.integers(0, 10, 64))
     (folder / "dev").symlink_to(ROOT / "dev")
-
-
-def output_of(*command):
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, f"{command[-1]}\n{done.stdout}{done.stderr}"
-    return done.stdout
 
 
 def run_python(code, namespace):

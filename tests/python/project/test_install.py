@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import plait
-from test_docs import BUILD, output_of
+from checkout import BUILD, output_of
 
 
 def test_an_installed_plait_needs_nothing_of_the_environment(tmp_path):

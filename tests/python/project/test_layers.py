@@ -1,11 +1,11 @@
 """Folders depend one way: each includes only those above it in docs/architecture.md."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+from checkout import ROOT
+
 TABLE = (ROOT / "docs" / "architecture.md").read_text().split("## Folders")[1].split("\n## ")[0]
 ROWS = [re.findall(r"`(\w+)/", row) for row in re.findall(r"^\| (`.*?) \|", TABLE, re.MULTILINE)]
 LEVELS = {folder: level for level, row in enumerate(ROWS) for folder in row}

@@ -3,14 +3,12 @@
 import inspect
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import plait
 import popart
-
-ROOT = Path(__file__).resolve().parents[2]
+from checkout import ROOT
 
 
 def test_names_signatures_and_flags_are_the_pinned_ones():

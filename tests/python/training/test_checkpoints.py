@@ -1,7 +1,5 @@
 """Saving and loading a Trainer's whole state."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import safetensors
@@ -9,9 +7,10 @@ import safetensors.numpy
 from numpy.testing import assert_allclose
 
 import plait
+from checkout import TEST_DATA
 from training_models import assert_same_bits, classifier, noisy_classifier, train, trainer_of
 
-VERSION_1 = Path(__file__).parent.parent / "data" / "checkpoint_v1.safetensors"
+VERSION_1 = TEST_DATA / "checkpoint_v1.safetensors"
 
 
 @pytest.fixture

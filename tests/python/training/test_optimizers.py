@@ -2,7 +2,6 @@
 
 import json
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +9,10 @@ import torch
 from numpy.testing import assert_allclose
 
 import plait
+from checkout import TEST_DATA
 from training_models import batch, classifier, train, trainer_of
 
-ADAM = json.loads((Path(__file__).parent.parent / "data" / "adam.json").read_text())
+ADAM = json.loads((TEST_DATA / "adam.json").read_text())
 TOLERANCES = {np.float32: 1e-5, np.float64: 1e-9}
 
 

@@ -13,8 +13,14 @@ from numpy.testing import assert_array_equal
 import plait
 from op_cases import Case, Const
 from op_harness import add_loss, assert_same, build, run
+from ops.test_casts import (
+    INTEGERS,
+    NARROW_FLOATS,
+    SUB_BYTE_INTEGERS,
+    assert_identical,
+    every_number,
+)
 from plait import _core
-from test_casts import INTEGERS, NARROW_FLOATS, SUB_BYTE_INTEGERS, assert_identical, every_number
 from training_models import normal
 
 pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("ignore::RuntimeWarning")]

@@ -6,11 +6,8 @@ import pytest
 import plait
 from op_cases import ALL_CASES
 from op_harness import assert_same, build
-from plait import _core
-from random_graphs.check import TOLERANCES, assert_close, run_reference
-from random_graphs.generate import generate
-from test_element_types import SWEEPS, encode, with_inputs
-from test_ops import (
+from ops.test_element_types import SWEEPS, encode, with_inputs
+from ops.test_ops import (
     GRADIENT_SLACK,
     REGISTRY,
     for_cases,
@@ -19,6 +16,9 @@ from test_ops import (
     reference,
     with_gradients,
 )
+from plait import _core
+from random_graphs.check import TOLERANCES, assert_close, run_reference
+from random_graphs.generate import generate
 
 pytestmark = pytest.mark.cuda
 

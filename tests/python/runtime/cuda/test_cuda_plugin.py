@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from test_docs import BUILD, ROOT, output_of
+from checkout import BUILD, ROOT, output_of
 
 pytestmark = pytest.mark.cuda
 

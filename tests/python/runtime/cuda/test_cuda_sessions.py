@@ -13,8 +13,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import plait
-from plait import _core
-from test_session_state import STATE, decoder, tokens
+from checkout import BUILD
+from runtime.test_session_state import STATE, decoder, tokens
 from training_models import (
     assert_same_bits,
     batch,
@@ -25,13 +25,14 @@ from training_models import (
     trainer_of,
 )
 
-REAL_MODULE = Path(_core.__file__).parents[2] / "lib" / "libplait_cuda.so"
+REAL_MODULE = BUILD / "lib" / "libplait_cuda.so"
 cuda = pytest.mark.cuda
 
 
 def error_of_asking(**environment):
     code = """
 import plait
+from checkout import BUILD
 b = plait.Builder()
 b.output("y", -b.input("x", "float32", [1]))
 try:

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import plait
+from examples.test_char_model import EXAMPLES, EXPECTED, example
 from plait import _core
-from test_char_model import EXAMPLES, EXPECTED, example
 from training_models import normal
 
 pytestmark = pytest.mark.cuda

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import distributed_scenarios
 import plait
+from checkout import BUILD, ROOT
 from distributed_cases import (
     CASES,
     MOMENTUM,
@@ -23,7 +23,6 @@ from distributed_cases import (
 )
 from distributed_scenarios import FAULT_OPTIONS, RESUMED, SAVED_AFTER
 from mpi_jobs import mpirun, run_scenarios
-from test_docs import BUILD, ROOT
 from training_models import assert_same_bits, batch, classifier, train, trainer_of
 
 
@@ -190,7 +189,7 @@ for step in range(10**9):
 )
 def test_a_rank_that_dies_ends_the_job(imports, death, meanwhile, complaint, tmp_path):
     program = DYING.format(imports=imports, death=death, meanwhile=meanwhile)
-    path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    path = os.pathsep.join(sys.path)
     done = mpirun("-n", 2, "-x", f"PYTHONPATH={path}", sys.executable, "-c", program, cwd=tmp_path)
     assert done.returncode != 0 and complaint in done.stderr
     resumed = trainer_of(classifier())

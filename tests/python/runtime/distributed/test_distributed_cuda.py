@@ -4,10 +4,10 @@ import os
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import pytest
 
+from checkout import ROOT
 from distributed_cases import CASES, MOMENTUM, assert_follow, token_batch, tokens
 from mpi_jobs import error_of, run_scenarios
 from plait import _core
@@ -82,7 +82,7 @@ def test_the_real_module_finds_its_functions_in_the_real_nccl():
     )
     environment = os.environ | {"PLAIT_CUDA_MODULE": ""}
     printed = subprocess.check_output(
-        [sys.executable, "-c", program], cwd=Path(__file__).parent, env=environment, text=True
+        [sys.executable, "-c", program], cwd=ROOT / "tests/python", env=environment, text=True
     )
     if "there is no module" in printed or "needs NCCL" in printed:
         pytest.skip("the real module or NCCL is not installed")
