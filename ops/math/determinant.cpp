@@ -1,7 +1,8 @@
 // Det, and Cofactors: its derivative.
 #define EIGEN_DONT_PARALLELIZE
 #include <Eigen/LU>
-#include <Eigen/SVD>
+#include <cmath>
+#include <optional>
 
 #include "base/parallel.h"
 #include "ops/math/families.h"
@@ -18,28 +19,38 @@ void determinant(const Matrix& matrix, double* y) {
   *y = matrix.size() == 0 ? 1 : Factorization(matrix).determinant();
 }
 
+/// det(A) A^-T, unless A is singular.
+std::optional<Matrix> cofactors_by_inverse(const Matrix& matrix) {
+  const Factorization factors(matrix);
+  if (factors.determinant() == 0) return std::nullopt;
+  const Matrix inverse = factors.inverse();
+  return factors.determinant() * inverse.transpose();
+}
+
+/// The cofactors are affine in any one element, so they are the mean of those with it raised and
+/// lowered. At the last pivot of full pivoting, that makes a matrix of rank n - 1 invertible. At
+/// any lower rank, they are all zero.
+Matrix singular_cofactors(const Matrix& matrix) {
+  const int64_t last = matrix.rows() - 1;
+  const double largest = matrix.cwiseAbs().maxCoeff();
+  const double scale = largest > 0 ? largest : 1;
+  const Eigen::FullPivLU<Matrix> pivoted(matrix);
+  const Eigen::PermutationMatrix<Eigen::Dynamic> rows = pivoted.permutationP().inverse();
+  Matrix sum = Matrix::Zero(matrix.rows(), matrix.cols());
+  for (const double change : {1, -1}) {
+    Matrix changed = matrix / scale;
+    changed(rows.indices()[last], pivoted.permutationQ().indices()[last]) += change;
+    const std::optional<Matrix> term = cofactors_by_inverse(changed);
+    if (!term) return sum.setZero();
+    sum += *term;
+  }
+  return sum * (std::pow(scale, last) / 2);
+}
+
 /// Cofactor (i, j) is the derivative of the determinant by element (i, j).
 void cofactors(const Matrix& matrix, double* y) {
-  const int64_t size = matrix.rows();
-  Eigen::Map<Matrix> result(y, size, size);
-  const Factorization factors(matrix);
-  if (factors.determinant() != 0) {
-    const Matrix inverse = factors.inverse();
-    result = factors.determinant() * inverse.transpose();
-    return;
-  }
-  // With no inverse to use: if A = U S V^T, the cofactors are det(U V^T) U C V^T, where C holds for
-  // each singular value the product of the others.
-  constexpr int kOptions =
-      int{Eigen::NoQRPreconditioner} | Eigen::ComputeFullU | Eigen::ComputeFullV;
-  const Eigen::JacobiSVD<Matrix, kOptions> svd(matrix);
-  const auto& values = svd.singularValues();
-  Matrix scaled = svd.matrixU();
-  for (int64_t i = 0; i < size; ++i)
-    scaled.col(i) *= values.head(i).prod() * values.tail(size - 1 - i).prod();
-  const double sign =
-      Factorization(svd.matrixU()).determinant() * Factorization(svd.matrixV()).determinant();
-  result = sign * scaled * svd.matrixV().transpose();
+  const std::optional<Matrix> regular = cofactors_by_inverse(matrix);
+  Matrix::Map(y, matrix.rows(), matrix.cols()) = regular ? *regular : singular_cofactors(matrix);
 }
 
 const Dims& square_matrices(const ShapeContext& c) {
