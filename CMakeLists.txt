@@ -28,6 +28,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(OpenMP REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
 
 # The Builder's typed methods, in C++ and Python, come from the table of op signatures.
 set(PLAIT_GENERATED ${PROJECT_BINARY_DIR}/generated)
@@ -46,38 +47,64 @@ add_custom_target(plait_generated DEPENDS ${generated_files})
 file(CONFIGURE OUTPUT ${PLAIT_GENERATED}/plait/release.h CONTENT
      "#pragma once\n#define PLAIT_RELEASE \"${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}\"\n")
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
-     ir/*.cpp builder/*.cpp ops/*.cpp formats/*.cpp autodiff/*.cpp patterns/*.cpp runtime/*.cpp
-     picture/*.cpp training/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/runtime/(cpu/onednn|cuda)/[^/]*$")
-add_library(plait SHARED ${library_sources} ${generated_files})
+# Most of the time to compile a file would go to reading the same headers again. They are named in
+# angle brackets, so that no checkout's path gets in, and ccache serves every checkout.
+set(standard_headers
+    <algorithm> <array> <atomic> <bit> <charconv> <cmath> <cstring> <deque> <functional> <limits> <map>
+    <memory> <mutex> <numeric> <optional> <set> <span> <string> <unordered_map> <variant> <vector>)
+set(op_headers ${standard_headers} <plait/op.h>)
+# For code that is never in a loop over elements, nodes or runs. It compiles a third faster.
+set(light_optimization $<$<CONFIG:Release>:-O1>)
+
+add_library(plait SHARED)
 add_library(plait::plait ALIAS plait)
-add_dependencies(plait plait_generated)
 target_compile_features(plait PUBLIC cxx_std_20)
 target_include_directories(
-  plait PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PLAIT_GENERATED}>"
-               $<INSTALL_INTERFACE:include>
-        PRIVATE ${PROJECT_SOURCE_DIR})
-# ONNX's integer arithmetic wraps, so signed overflow must be defined.
-target_compile_options(plait PRIVATE -fwrapv -fno-math-errno -fno-semantic-interposition)
+  plait INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PLAIT_GENERATED}>"
+                  $<INSTALL_INTERFACE:include>)
 target_link_options(plait PRIVATE -Wl,-Bsymbolic-functions)
 target_link_options(plait PRIVATE -Wl,--wrap=_Znwm)  # see base/checked_new.cpp
-if(PLAIT_SANITIZE)
-  # ccache does not serve these builds. The sanitizers' own symbols are the program's to define.
-  target_precompile_headers(
-    plait PRIVATE <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map> <memory>
-                  <mutex> <numeric> <optional> <ranges> <set> <span> <string> <unordered_map>
-                  <variant> <vector>)
-else()
+if(NOT PLAIT_SANITIZE)  # The sanitizers' own symbols are the program's to define.
   target_link_options(plait PRIVATE -Wl,--no-undefined)
 endif()
-target_link_libraries(
-  plait PRIVATE ONNX::onnx hwy::hwy Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json
-                ZLIB::ZLIB OpenMP::OpenMP_CXX ${PCRE2_LIBRARY} ${CMAKE_DL_LIBS}
-                $<LINK_ONLY:protobuf::libprotobuf>)
-set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS PLAIT_VERSION="${PROJECT_VERSION}")
+set(libraries ONNX::onnx hwy::hwy Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json
+              ZLIB::ZLIB OpenMP::OpenMP_CXX ${PCRE2_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS}
+              $<LINK_ONLY:protobuf::libprotobuf>)
+target_link_libraries(plait PRIVATE ${libraries})
 
-add_subdirectory(extensions)
+# A part of the library: the sources in FOLDERS, except for their subfolders in EXCEPT, compiled with
+# one precompiled header and the same OPTIONS.
+function(add_part name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXCEPT" "FOLDERS;PRECOMPILE;OPTIONS")
+  list(TRANSFORM arg_FOLDERS APPEND /*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${arg_FOLDERS})
+  if(arg_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX "/(${arg_EXCEPT})/")
+  endif()
+  add_library(${name} OBJECT ${sources})
+  add_dependencies(${name} plait_generated)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(${name} PRIVATE include ${PLAIT_GENERATED} ${PROJECT_SOURCE_DIR})
+  target_precompile_headers(${name} PRIVATE ${arg_PRECOMPILE})
+  # ONNX's integer arithmetic wraps, so signed overflow must be defined.
+  target_compile_options(${name} PRIVATE -fwrapv -fno-math-errno -fno-semantic-interposition
+                                         ${arg_OPTIONS})
+  target_link_libraries(${name} PRIVATE ${libraries})
+  target_sources(plait PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+# Of an inline function the linker keeps the first copy, so the lightly optimised part comes last.
+add_part(plait_base FOLDERS base ir runtime/cpu/simd PRECOMPILE ${standard_headers})
+add_part(plait_core FOLDERS builder ops formats autodiff patterns runtime training
+         EXCEPT "onnx|picture|simd|onednn|cuda" PRECOMPILE ${op_headers})
+add_part(plait_onnx FOLDERS formats/onnx PRECOMPILE ${op_headers} <onnx/onnx_pb.h>)
+# The shipped extensions are part of the library, so that nobody has to load them.
+add_part(plait_extensions FOLDERS extensions EXCEPT cuda PRECOMPILE ${op_headers})
+target_include_directories(plait_extensions PRIVATE extensions)
+add_part(plait_tools FOLDERS checkers formats/picture PRECOMPILE ${op_headers}
+         OPTIONS ${light_optimization})
+target_sources(plait_core PRIVATE ${PLAIT_GENERATED}/op_methods.cpp)
+set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS PLAIT_VERSION="${PROJECT_VERSION}")
 
 # Other projects use this build with find_package(plait), given -Dplait_DIR=<this build's folder>.
 include(CMakePackageConfigHelpers)
@@ -102,6 +129,8 @@ if(Catch2_FOUND)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(plait_tests EXCLUDE_FROM_ALL ${test_sources})
   target_compile_options(plait_tests PRIVATE -O0)  # tests compile three times as fast
+  target_precompile_headers(plait_tests PRIVATE ${standard_headers} <plait/plait.h>
+                                                <catch2/catch_test_macros.hpp>)
   target_compile_definitions(plait_tests PRIVATE PLAIT_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
   set_property(SOURCE tests/cpp/bpe_test.cpp PROPERTY INCLUDE_DIRECTORIES
                ${PROJECT_SOURCE_DIR}/extensions)

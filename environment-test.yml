@@ -1,4 +1,4 @@
-# Added to environment.yml for tests, linters and benchmarks.
+# Installed on top of environment.yml for tests, linters and benchmarks.
 channels: [conda-forge, nodefaults]
 dependencies:
   - catch2=3

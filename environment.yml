@@ -20,7 +20,7 @@ dependencies:
   - nlohmann_json
   - pcre2
   - zlib
-  - miniz
+  - libzip
   - utfcpp
   # ImageDecoder loads these on demand
   - libjpeg-turbo

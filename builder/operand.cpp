@@ -136,4 +136,9 @@ Value operator-(const Value& x) {
   return Scope::of(x).builder().neg(x);
 }
 
+Value::~Value() = default;
+Results::~Results() = default;
+Operand::~Operand() = default;
+Operands::~Operands() = default;
+
 }  // namespace plait

@@ -120,4 +120,7 @@ const Graph& body_of(const Attributes& attrs, std::string_view name) {
   return *get<std::shared_ptr<const Graph>>(attrs, name, "a graph");
 }
 
+Attribute::~Attribute() = default;
+Attributes::~Attributes() = default;
+
 }  // namespace plait

@@ -82,4 +82,6 @@ Fact join(const Fact& a, const Fact& b) {
   return joined;
 }
 
+Fact::~Fact() = default;
+
 }  // namespace plait

@@ -35,7 +35,7 @@ const Tensor* NamedTensors::find(std::string_view name) const {
   return entry == entries_.end() ? nullptr : &entry->second;
 }
 
-const Tensor& NamedTensors::at(std::string_view name) const {
+const Tensor& NamedTensors::at(std::string_view name) const& {
   if (const Tensor* tensor = find(name)) return *tensor;
   Strings names;
   for (const Entry& entry : entries_) names.push_back(entry.first);

@@ -82,7 +82,7 @@ int64_t Tensor::dim(int axis) const {
   return shape_[normalize_axis(axis, rank())];
 }
 
-const std::vector<Tensor>& Tensor::items() const {
+const std::vector<Tensor>& Tensor::items() const& {
   require(kind_ == Kind::Sequence || kind_ == Kind::Map, "{} has no items", *this);
   return *static_cast<const std::vector<Tensor>*>(data_);
 }
@@ -136,5 +136,7 @@ std::string to_string(const Tensor& tensor) {
       return "none";
   }
 }
+
+Tensor::~Tensor() = default;
 
 }  // namespace plait

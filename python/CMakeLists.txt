@@ -35,6 +35,7 @@ PYTHONPATH=\"${PROJECT_BINARY_DIR}/python\${PYTHONPATH:+:$PYTHONPATH}\" \\
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
 target_link_libraries(_core PRIVATE plait_internal Python::NumPy)
+target_precompile_headers(_core PRIVATE <nanobind/nanobind.h> ${op_headers})
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} LINK_DEPENDS_NO_SHARED ON)
 
 # A sanitized module cannot be imported by a plain interpreter, which is how a stub is made.

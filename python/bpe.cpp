@@ -153,7 +153,7 @@ void bind_tokenizer(nb::module_& m) {
           },
           "path"_a, "add_prefix_space"_a.none())
       .def_prop_ro("vocab_size", &Tokenizer::vocab_size)
-      .def_prop_ro("vocabulary", &Tokenizer::vocabulary)
+      .def_prop_ro("vocabulary", [](const Tokenizer& self) { return self.vocabulary(); })
       .def("encode", encode, "text"_a.none())
       .def("encode_batch", encode_batch, "texts"_a)
       .def("decode", [](const Tokenizer& self, const Ints& ids) { return self.decode(ids); })

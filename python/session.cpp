@@ -128,8 +128,8 @@ disabled_patterns: rewrites to leave out, by name.
 state: for each of these outputs, the input that it becomes in the next run, unless that is fed.
     They are kept rather than returned, and a key/value cache grows in place.
 memory_limit: the most bytes of the host's memory for weights and for all runs under way.)")
-      .def_prop_ro("inputs", &BoundSession::inputs)
-      .def_prop_ro("outputs", &BoundSession::outputs)
+      .def_prop_ro("inputs", [](const BoundSession& self) { return self.inputs(); })
+      .def_prop_ro("outputs", [](const BoundSession& self) { return self.outputs(); })
       .def("run", &BoundSession::run, "feeds"_a, nb::kw_only(), "out"_a = nb::none(),
            "timeout"_a = nb::none(), "cancel"_a = nb::none(),
            R"(Return the outputs by name, in order. The GIL is released meanwhile.

@@ -411,19 +411,19 @@ Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
-const std::vector<Port>& Trainer::inputs() const {
+const std::vector<Port>& Trainer::inputs() const& {
   return state_->feed_checker().inputs();
 }
 
-const std::vector<Port>& Trainer::outputs() const {
+const std::vector<Port>& Trainer::outputs() const& {
   return state_->outputs();
 }
 
-const std::string& Trainer::loss_name() const {
+const std::string& Trainer::loss_name() const& {
   return state_->loss_name();
 }
 
-const Strings& Trainer::trainable() const {
+const Strings& Trainer::trainable() const& {
   return state_->trained();
 }
 

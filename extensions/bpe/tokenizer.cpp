@@ -29,7 +29,7 @@ int64_t Tokenizer::vocab_size() const {
   return std::ssize(vocabulary());
 }
 
-const Strings& Tokenizer::vocabulary() const {
+const Strings& Tokenizer::vocabulary() const& {
   return state_->vocabulary.tokens;
 }
 

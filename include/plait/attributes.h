@@ -37,6 +37,7 @@ class Attribute {
   Attribute(Type value);
   /// A body, for ops such as If and Loop.
   Attribute(const Builder& body);
+  PLAIT_DESTROYED_OUT_OF_LINE(Attribute);
 
  private:
   friend struct AttributeStorage;
@@ -51,6 +52,7 @@ class Attributes {
   using Entry = std::pair<std::string, Attribute>;
 
   Attributes();
+  PLAIT_DESTROYED_OUT_OF_LINE(Attributes);
   Attributes(std::initializer_list<Entry> entries);
 
   Attributes& set(std::string_view name, Attribute value);

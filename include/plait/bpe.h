@@ -145,7 +145,8 @@ class Tokenizer {
 
   int64_t vocab_size() const;
   /// By id, with a character for each byte.
-  const Strings& vocabulary() const;
+  const Strings& vocabulary() const&;
+  Strings vocabulary() const&& { return vocabulary(); }
 
   Ints encode(std::string_view text) const;
   std::vector<Ints> encode_batch(std::span<const std::string> texts) const;

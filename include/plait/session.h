@@ -47,8 +47,10 @@ class Session {
   explicit Session(Model model, const SessionOptions& options = {});
   explicit Session(const std::string& path, const SessionOptions& options = {});
 
-  const std::vector<Port>& inputs() const;
-  const std::vector<Port>& outputs() const;
+  const std::vector<Port>& inputs() const&;
+  std::vector<Port> inputs() const&& { return inputs(); }
+  const std::vector<Port>& outputs() const&;
+  std::vector<Port> outputs() const&& { return outputs(); }
 
   /// Returns the outputs, in order. Those named in `buffers` are written into the tensors given
   /// there, which need the right type and shape.

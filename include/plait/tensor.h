@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "plait/detail.h"
 #include "plait/dtype.h"
 #include "plait/error.h"
 
@@ -20,12 +21,27 @@ using Shape = std::vector<int64_t>;
 /// What a value is. Nearly all are plain tensors; None is an empty optional.
 enum class Kind : uint8_t { Tensor, Sequence, Map, None };
 
+/// A span that keeps its elements alive.
+template <class T>
+class OwningSpan : public std::span<T> {
+ public:
+  OwningSpan(std::span<T> elements, std::shared_ptr<const void> owner)
+      : std::span<T>(elements), owner_(std::move(owner)) {}
+
+ private:
+  std::shared_ptr<const void> owner_;
+};
+
 /// A value at run time: a dense row-major array, or one of ONNX's containers of arrays.
 /// Copies share their elements; clone() does not.
+///
+/// Here and in other classes, the `const&&` form of a getter returns what outlives the object, so a
+/// range-for over a part of a temporary is safe.
 class Tensor {
  public:
   /// The empty optional.
   Tensor() = default;
+  PLAIT_DESTROYED_OUT_OF_LINE(Tensor);
   /// Zeros, or empty strings.
   Tensor(DType dtype, Shape shape);
   /// A copy of `values`, in row-major order.
@@ -59,7 +75,8 @@ class Tensor {
   DType dtype() const { return dtype_; }
   /// Whether the elements lie in the memory of a CUDA device.
   bool is_cuda() const { return is_cuda_; }
-  const Shape& shape() const { return shape_; }
+  const Shape& shape() const& { return shape_; }
+  Shape shape() const&& { return shape_; }
   int rank() const { return static_cast<int>(shape_.size()); }
   /// A negative axis counts from the end.
   int64_t dim(int axis) const;
@@ -78,8 +95,12 @@ class Tensor {
     return const_cast<T*>(std::as_const(*this).data<T>());
   }
   template <class T>
-  std::span<const T> values() const {
+  std::span<const T> values() const& {
     return {data<T>(), static_cast<size_t>(size_)};
+  }
+  template <class T>
+  OwningSpan<const T> values() const&& {
+    return {values<T>(), owner_};
   }
   /// The only element.
   template <class T>
@@ -90,7 +111,8 @@ class Tensor {
   const void* raw() const { return data_; }
   void* raw() { return data_; }
   /// A sequence's items; for a map, its keys and its values.
-  const std::vector<Tensor>& items() const;
+  const std::vector<Tensor>& items() const&;
+  std::vector<Tensor> items() const&& { return items(); }
 
   Tensor clone() const;
   /// The elements in the host's memory; shared if they are there already.
@@ -131,8 +153,10 @@ class NamedTensors {
   /// Null if there is no such name.
   const Tensor* find(std::string_view name) const;
   /// Throws if there is no such name.
-  const Tensor& at(std::string_view name) const;
-  const Tensor& operator[](std::string_view name) const { return at(name); }
+  const Tensor& at(std::string_view name) const&;
+  Tensor at(std::string_view name) const&& { return at(name); }
+  const Tensor& operator[](std::string_view name) const& { return at(name); }
+  Tensor operator[](std::string_view name) const&& { return at(name); }
 
   size_t size() const { return entries_.size(); }
   bool empty() const { return entries_.empty(); }

@@ -98,13 +98,17 @@ class Trainer {
   ~Trainer();
 
   /// The model's inputs, and any that an attached loss adds.
-  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& inputs() const&;
+  std::vector<Port> inputs() const&& { return inputs(); }
   /// The model's outputs, and the loss if it is not among them.
-  const std::vector<Port>& outputs() const;
+  const std::vector<Port>& outputs() const&;
+  std::vector<Port> outputs() const&& { return outputs(); }
   /// The output that is the loss. An attached one is "loss", unless that name is taken.
-  const std::string& loss_name() const;
+  const std::string& loss_name() const&;
+  std::string loss_name() const&& { return loss_name(); }
   /// The weights that are trained.
-  const std::vector<std::string>& trainable() const;
+  const std::vector<std::string>& trainable() const&;
+  std::vector<std::string> trainable() const&& { return trainable(); }
 
   /// Trains on a batch, and returns the outputs from before the update. Throws if the loss or a
   /// gradient is not finite. Among ranks, the loss is that of the whole batch, and `samples` is how

@@ -16,6 +16,7 @@ class Scope;
 class Value {
  public:
   Value() = default;
+  PLAIT_DESTROYED_OUT_OF_LINE(Value);
 
   explicit operator bool() const { return scope_ != nullptr; }
   bool operator==(const Value& other) const = default;
@@ -41,6 +42,7 @@ class Value {
 class Results : public std::vector<Value> {
  public:
   Results() = default;
+  PLAIT_DESTROYED_OUT_OF_LINE(Results);
   Results(const Value& value) : std::vector<Value>{value} {}
   Results(std::initializer_list<Value> values) : std::vector<Value>(values) {}
   Results(std::vector<Value> values) : std::vector<Value>(std::move(values)) {}
@@ -52,6 +54,7 @@ class Results : public std::vector<Value> {
 class Operand {
  public:
   Operand();
+  PLAIT_DESTROYED_OUT_OF_LINE(Operand);
   Operand(const Value& value);
   Operand(const Results& results);
   Operand(const Tensor& tensor);
@@ -82,6 +85,7 @@ class Operand {
 class Operands : public std::vector<Operand> {
  public:
   Operands() = default;
+  PLAIT_DESTROYED_OUT_OF_LINE(Operands);
   Operands(std::initializer_list<Operand> operands) : std::vector<Operand>(operands) {}
   Operands(std::vector<Operand> operands) : std::vector<Operand>(std::move(operands)) {}
   Operands(const std::vector<Value>& values) : std::vector<Operand>(values.begin(), values.end()) {}

@@ -67,11 +67,11 @@ Session::Session(Model model, const SessionOptions& options)
 Session::Session(const std::string& path, const SessionOptions& options)
     : Session(load(path), options) {}
 
-const std::vector<Port>& Session::inputs() const {
+const std::vector<Port>& Session::inputs() const& {
   return state_->carried ? state_->carried->inputs() : state_->compiled->inputs();
 }
 
-const std::vector<Port>& Session::outputs() const {
+const std::vector<Port>& Session::outputs() const& {
   return state_->carried ? state_->carried->outputs() : state_->compiled->outputs();
 }
 

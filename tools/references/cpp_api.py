@@ -58,6 +58,7 @@ def skip_class(source: Iterator[str]) -> None:
 
 def public_part(header: str) -> str:
     header = re.sub(r"namespace detail \{.*?\}  // namespace detail\n", "", header, flags=re.DOTALL)
+    header = re.sub(r" *PLAIT_DESTROYED_OUT_OF_LINE.*\n", "", header)
     source = statements(iter(header.partition("#pragma once\n")[2].splitlines()))
     kept: list[str] = []
     comment: list[str] = []
@@ -86,6 +87,7 @@ def summary(header: str) -> str:
 
 def page() -> str:
     paths = [*sorted(INCLUDE.glob("plait/*.h")), *sorted(INCLUDE.glob("plait/op/*.h"))]
+    paths.remove(INCLUDE / "plait/detail.h")
     headers = {str(path.relative_to(INCLUDE)): path.read_text() for path in paths}
     links = {name: f"[{name}](#{re.sub('[/.]', '', name)})" for name in headers}
     rows, sections = [], []

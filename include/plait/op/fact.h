@@ -9,6 +9,7 @@ namespace plait {
 /// All that is known of a value before a run: its type, and perhaps its contents.
 struct Fact : Type {
   Fact() = default;
+  PLAIT_DESTROYED_OUT_OF_LINE(Fact);
   Fact(Type type) : Type(std::move(type)) {}
   Fact(DType dtype, Dims shape) : Type{dtype, std::move(shape)} {}
 
