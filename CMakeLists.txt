@@ -34,14 +34,26 @@ find_library(ZIP_LIBRARY zip REQUIRED)
 set(PLAIT_GENERATED ${PROJECT_BINARY_DIR}/generated)
 set(generated_files
     ${PLAIT_GENERATED}/plait/op_options.h ${PLAIT_GENERATED}/plait/op_methods.inc
-    ${PLAIT_GENERATED}/op_methods.cpp ${PLAIT_GENERATED}/op_signatures.inc
+    ${PLAIT_GENERATED}/op_methods.cpp
     ${PLAIT_GENERATED}/_op_methods.py)
 add_custom_command(
   OUTPUT ${generated_files}
   COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/tools/generate_methods.py
           ${PROJECT_SOURCE_DIR}/ops/signatures.txt ${PLAIT_GENERATED}
-  DEPENDS tools/generate_methods.py ops/signatures.txt
+  DEPENDS tools/generate_methods.py tools/signature_table.py ops/signatures.txt
   COMMENT "Generating the Builder's methods")
+# So do the handles of ops and attributes. A folder may have a table of its private ops.
+file(GLOB_RECURSE private_tables CONFIGURE_DEPENDS patterns/signatures.txt runtime/signatures.txt)
+string(REPLACE ${PROJECT_SOURCE_DIR} ${PLAIT_GENERATED} handles "${private_tables}")
+list(TRANSFORM handles REPLACE signatures.txt op_handles.h)
+list(APPEND handles ${PLAIT_GENERATED}/op_handles.h ${PLAIT_GENERATED}/op_signatures.inc)
+add_custom_command(
+  OUTPUT ${handles}
+  COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/tools/generate_handles.py ${PROJECT_SOURCE_DIR}
+          ${PLAIT_GENERATED} ${PROJECT_SOURCE_DIR}/ops/signatures.txt ${private_tables}
+  DEPENDS tools/generate_handles.py tools/signature_table.py ops/signatures.txt ${private_tables}
+  COMMENT "Generating the handles of ops and attributes")
+list(APPEND generated_files ${handles})
 add_custom_target(plait_generated DEPENDS ${generated_files})
 # A plug-in serves the releases that differ only in their last number.
 file(CONFIGURE OUTPUT ${PLAIT_GENERATED}/plait/release.h CONTENT

@@ -53,14 +53,14 @@ void at_gradient(Builder& b, RuleContext& g) {
 }
 
 void split_gradient(Builder& b, RuleContext& g) {
-  const bool dropped_axis = !g.input(1) && !g.attrs().flag("keepdims");
-  g.set(0, b.concat_from_sequence(g.output_grad(), g.attrs().integer("axis"),
-                                  {.new_axis = dropped_axis}));
+  const bool dropped_axis = !g.input(1) && !g.attrs()[attr::keepdims];
+  g.set(0,
+        b.concat_from_sequence(g.output_grad(), g.attrs()[attr::axis], {.new_axis = dropped_axis}));
 }
 
 void concat_gradient(Builder& b, RuleContext& g) {
-  const int64_t axis = g.attrs().integer("axis");
-  if (g.attrs().flag("new_axis")) {
+  const int64_t axis = g.attrs()[attr::axis];
+  if (g.attrs()[attr::new_axis]) {
     return g.set(0, b.split_to_sequence(g.output_grad(), {}, {.axis = axis, .keepdims = false}));
   }
   const Value sizes = map_items(b, {g.input(0)}, [&](Builder& body, const std::vector<Value>& x) {
@@ -77,14 +77,14 @@ void pass_through(Builder&, RuleContext& g) {
 
 StructuralRule container_rule(const Op& op) {
   static const std::map<std::string, StructuralRule> rules = {
-      {"SequenceConstruct", construct_gradient},
-      {"SequenceInsert", insert_gradient},
-      {"SequenceErase", erase_gradient},
-      {"SequenceAt", at_gradient},
-      {"SplitToSequence", split_gradient},
-      {"ConcatFromSequence", concat_gradient},
-      {"Optional", pass_through},
-      {"OptionalGetElement", pass_through},
+      {op::SequenceConstruct, construct_gradient},
+      {op::SequenceInsert, insert_gradient},
+      {op::SequenceErase, erase_gradient},
+      {op::SequenceAt, at_gradient},
+      {op::SplitToSequence, split_gradient},
+      {op::ConcatFromSequence, concat_gradient},
+      {op::Optional, pass_through},
+      {op::OptionalGetElement, pass_through},
   };
   const auto rule = rules.find(op.name());
   return rule == rules.end() ? nullptr : rule->second;

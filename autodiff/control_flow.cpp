@@ -16,8 +16,8 @@ void if_gradient(Builder& b, RuleContext& g) {
   for (int i = 0; i < std::ssize(captures); ++i) {
     if (g.wants(first_capture + i)) wrt.push_back(i);
   }
-  const auto backward_branch = [&](std::string_view name) {
-    const Graph& branch = body_of(g.attrs(), name);
+  const auto backward_branch = [&](AttributeHandle<Graph> name) {
+    const Graph& branch = g.attrs()[name];
     std::vector<Seed> seeds;
     for (int i = 0; i < g.output_count(); ++i) {
       if (g.has_output_grad(i)) seeds.push_back({branch.outputs[i].value, g.output_grad(i)});
@@ -26,8 +26,8 @@ void if_gradient(Builder& b, RuleContext& g) {
       return pull_back(body, branch, captures, seeds, wrt);
     });
   };
-  const Builder then_branch = backward_branch("then_branch");
-  const Builder else_branch = backward_branch("else_branch");
+  const Builder then_branch = backward_branch(attr::then_branch);
+  const Builder else_branch = backward_branch(attr::else_branch);
   const Results gradients = b.if_(g.input(0), then_branch, else_branch);
   for (size_t i = 0; i < wrt.size(); ++i) g.set(first_capture + wrt[i], gradients[i]);
 }
@@ -37,7 +37,7 @@ void if_gradient(Builder& b, RuleContext& g) {
 class LoopGradient {
  public:
   LoopGradient(Builder& b, RuleContext& g)
-      : b_(b), g_(g), body_(body_of(g.attrs(), "body")), captures_(captures_of(g.node())) {
+      : b_(b), g_(g), body_(g.attrs()[attr::body]), captures_(captures_of(g.node())) {
     const int first_capture = std::ssize(body_.inputs) - std::ssize(captures_);
     for (int i = kFirstCarried; i < first_capture; ++i) initial_.push_back(g.input(i));
   }
@@ -190,8 +190,8 @@ void loop_gradient(Builder& b, RuleContext& g) {
 }  // namespace
 
 StructuralRule control_flow_rule(const Op& op) {
-  if (op.name() == "If") return if_gradient;
-  if (op.name() == "Loop") return loop_gradient;
+  if (op.is(op::If)) return if_gradient;
+  if (op.is(op::Loop)) return loop_gradient;
   return nullptr;
 }
 

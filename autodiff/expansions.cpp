@@ -16,11 +16,11 @@ Results decompose(Builder& b, const NodeRef& node) {
 }
 
 Results inline_call(Builder& b, const NodeRef& node) {
-  return inline_graph(b, body_of(node.attrs(), "callee"), node.inputs());
+  return inline_graph(b, node.attrs()[attr::callee], node.inputs());
 }
 
 // One of Scan's lists of axes or directions, which are all zero by default.
-int64_t scan_setting(const NodeRef& scan, std::string_view name, size_t i) {
+int64_t scan_setting(const NodeRef& scan, AttributeHandle<Ints> name, size_t i) {
   const Ints settings = scan.attrs().ints_or(name, {});
   return i < settings.size() ? settings[i] : 0;
 }
@@ -28,28 +28,28 @@ int64_t scan_setting(const NodeRef& scan, std::string_view name, size_t i) {
 Results scan_as_loop(Builder& b, const NodeRef& scan) {
   const std::vector<Value> inputs = scan.inputs();
   const auto inputs_end = inputs.end() - node_of(scan).captures;
-  const auto states_end = inputs_end - scan.attrs().integer("num_scan_inputs");
+  const auto states_end = inputs_end - scan.attrs()[attr::num_scan_inputs];
   const std::vector<Value> states(inputs.begin(), states_end);
   const std::vector<Value> scanned(states_end, inputs_end);
   const Value length =
-      as_scalar(b, size_along(b, scanned[0], scan_setting(scan, "scan_input_axes", 0)));
+      as_scalar(b, size_along(b, scanned[0], scan_setting(scan, attr::scan_input_axes, 0)));
 
   Results results = repeat(b, length, states, [&](Builder& body, const Value& step, Results args) {
     for (size_t i = 0; i < scanned.size(); ++i) {
-      const bool backwards = scan_setting(scan, "scan_input_directions", i) != 0;
+      const bool backwards = scan_setting(scan, attr::scan_input_directions, i) != 0;
       const Value position = backwards ? body.sub(body.sub(length, 1), step) : step;
-      args.push_back(
-          body.gather(scanned[i], position, {.axis = scan_setting(scan, "scan_input_axes", i)}));
+      args.push_back(body.gather(scanned[i], position,
+                                 {.axis = scan_setting(scan, attr::scan_input_axes, i)}));
     }
-    return inline_graph(body, body_of(scan.attrs(), "body"), joined(args, captures_of(scan)));
+    return inline_graph(body, scan.attrs()[attr::body], joined(args, captures_of(scan)));
   });
 
   for (size_t i = 0; states.size() + i < results.size(); ++i) {
     Value& stack = results[states.size() + i];
-    if (scan_setting(scan, "scan_output_directions", i) != 0) {
+    if (scan_setting(scan, attr::scan_output_directions, i) != 0) {
       stack = b.gather(stack, b.range(b.sub(length, 1), -1, -1));
     }
-    if (const int64_t axis = scan_setting(scan, "scan_output_axes", i); axis != 0) {
+    if (const int64_t axis = scan_setting(scan, attr::scan_output_axes, i); axis != 0) {
       stack = move_axis(b, stack, 0, normalize_axis(axis, stack.rank()));
     }
   }
@@ -68,7 +68,7 @@ Results sequence_map_as_loop(Builder& b, const NodeRef& map) {
       if (arguments[i].type().kind != Kind::Sequence) continue;
       arguments[i] = body.sequence_at(arguments[i], step);
     }
-    const Results items = inline_graph(body, body_of(map.attrs(), "body"), arguments);
+    const Results items = inline_graph(body, map.attrs()[attr::body], arguments);
     for (size_t i = 0; i < items.size(); ++i) mapped[i] = body.sequence_insert(mapped[i], items[i]);
     return mapped;
   });
@@ -77,9 +77,9 @@ Results sequence_map_as_loop(Builder& b, const NodeRef& map) {
 }  // namespace
 
 Expansion expansion_of(const Op& op) {
-  if (op.name() == "Call") return inline_call;
-  if (op.name() == "Scan") return scan_as_loop;
-  if (op.name() == "SequenceMap") return sequence_map_as_loop;
+  if (op.is(op::Call)) return inline_call;
+  if (op.is(op::Scan)) return scan_as_loop;
+  if (op.is(op::SequenceMap)) return sequence_map_as_loop;
   return op.decomposition ? decompose : nullptr;
 }
 

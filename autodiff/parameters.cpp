@@ -12,16 +12,16 @@ namespace {
 // Float inputs that configure an op, or hold a table that is not meant to be learned.
 bool is_setting(const Op& op, size_t input) {
   static const std::map<std::string, Strings> settings = {
-      {"BatchNormalization", {"mean", "variance"}},
-      {"DequantizeLinear", {"scale", "zero_point"}},
-      {"Dropout", {"ratio"}},
-      {"NegativeLogLikelihoodLoss", {"weights"}},
-      {"OneHot", {"indices", "depth", "values"}},
-      {"QuantizeLinear", {"scale", "zero_point"}},
-      {"Range", {"start", "limit", "delta"}},
-      {"Resize", {"roi", "scales"}},
-      {"RotaryEmbedding", {"cos", "sin"}},
-      {"SoftmaxCrossEntropyLoss", {"weights"}},
+      {op::BatchNormalization, {"mean", "variance"}},
+      {op::DequantizeLinear, {"scale", "zero_point"}},
+      {op::Dropout, {"ratio"}},
+      {op::NegativeLogLikelihoodLoss, {"weights"}},
+      {op::OneHot, {"indices", "depth", "values"}},
+      {op::QuantizeLinear, {"scale", "zero_point"}},
+      {op::Range, {"start", "limit", "delta"}},
+      {op::Resize, {"roi", "scales"}},
+      {op::RotaryEmbedding, {"cos", "sin"}},
+      {op::SoftmaxCrossEntropyLoss, {"weights"}},
   };
   const auto names = settings.find(op.name());
   return names != settings.end() &&

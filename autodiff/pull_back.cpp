@@ -17,7 +17,7 @@ namespace {
 void refuse_randomness(const Graph& graph, size_t first_node) {
   for (size_t i = first_node; i < graph.nodes.size(); ++i) {
     const Node& node = graph.nodes[i];
-    require(!node.op->has(Trait::Random) || node.op->name() == "Dropout",
+    require(!node.op->has(Trait::Random) || node.op->is(op::Dropout),
             "only a Trainer can differentiate a body that draws random numbers, as {} does",
             describe(node));
     for (const Graph* body : bodies_of(node)) refuse_randomness(*body, 0);
@@ -54,8 +54,8 @@ void shape_like_inputs(ShapeContext& c, const Ints& positions) {
 
 // VectorJacobianProduct's inputs are the function's arguments, then its outputs' gradients.
 Results decompose_product(Builder& b, const OpCall& c) {
-  const Graph& function = body_of(c.attrs, "function");
-  const int count = c.attrs.integer("arguments");
+  const Graph& function = c.attrs[attr::function];
+  const int count = c.attrs[attr::arguments];
   const auto gradients = c.inputs.begin() + count;
   const auto captures = gradients + std::ssize(function.outputs);
   std::vector<Seed> seeds;
@@ -63,35 +63,35 @@ Results decompose_product(Builder& b, const OpCall& c) {
     seeds.push_back({function.outputs[i].value, gradients[i]});
   }
   const auto arguments = joined({c.inputs.begin(), gradients}, {captures, c.inputs.end()});
-  return pull_back(b, function, arguments, seeds, c.attrs.ints("wrt"), Unknowns::Throw);
+  return pull_back(b, function, arguments, seeds, c.attrs[attr::wrt], Unknowns::Throw);
 }
 
 void product_shape(ShapeContext& c) {
-  const Graph& function = body_of(c.attrs(), "function");
+  const Graph& function = c.attrs()[attr::function];
   const int count = argument_count(function, captures_of(c).size());
-  require(c.attrs().integer("arguments") == count &&
+  require(c.attrs()[attr::arguments] == count &&
               c.input_count() == count + std::ssize(function.outputs),
           "needs the function's {} arguments, and a gradient for each of its {} outputs", count,
           function.outputs.size());
-  shape_like_inputs(c, c.attrs().ints("wrt"));
+  shape_like_inputs(c, c.attrs()[attr::wrt]);
 }
 
 // ONNX's Gradient differentiates with respect to its first inputs, one for each name in xs.
 Ints positions_of_xs(const Attributes& attrs) {
-  Ints positions(attrs.strings("xs").size());
+  Ints positions(attrs[attr::xs].size());
   std::iota(positions.begin(), positions.end(), 0);
   return positions;
 }
 
 Results decompose_onnx_gradient(Builder& b, const OpCall& c) {
-  const Graph& body = body_of(c.attrs, "body");
+  const Graph& body = c.attrs[attr::body];
   const Value y = inline_graph(b, body, c.inputs)[0];
   const Seed ones{body.outputs[0].value, b.expand(scalar(b, 1, y.dtype()), b.shape(y))};
   return pull_back(b, body, c.inputs, {ones}, positions_of_xs(c.attrs));
 }
 
 void onnx_gradient_shape(ShapeContext& c) {
-  const Graph& body = body_of(c.attrs(), "body");
+  const Graph& body = c.attrs()[attr::body];
   require(
       argument_count(body, captures_of(c).size()) == c.input_count() && body.outputs.size() == 1,
       "needs an input for each name in xs and zs, and one y");
@@ -148,8 +148,8 @@ void defer_gradient(Builder& b, GradContext& g) {
     return differentiated;
   });
   const Results gradients =
-      b.op("VectorJacobianProduct", joined(arguments, output_gradients),
-           {{"function", function}, {"arguments", arguments.size()}, {"wrt", wrt}});
+      b.op(op::VectorJacobianProduct, joined(arguments, output_gradients),
+           {{attr::function, function}, {attr::arguments, arguments.size()}, {attr::wrt, wrt}});
   auto next = gradients.begin();
   for (int i = 0; i < g.input_count(); ++i) {
     if (g.wants(i)) g.set(i, *next++);
@@ -157,23 +157,18 @@ void defer_gradient(Builder& b, GradContext& g) {
 }
 
 void register_differentiating_ops(OpRegistry& r) {
-  as_op(
-      r.define(
-          "VectorJacobianProduct(inputs[value]...; function: graph, arguments: int, wrt: ints) -> "
-          "gradients[value]..."))
+  as_op(r.define(op::VectorJacobianProduct))
       .bodies([](const ShapeContext& c, std::string_view) {
-        return argument_facts(c, c.attrs().integer("arguments"), c.attrs().ints("wrt"));
+        return argument_facts(c, c.attrs()[attr::arguments], c.attrs()[attr::wrt]);
       })
-      .output_count([](const ShapeContext& c) { return c.attrs().ints("wrt").size(); })
+      .output_count([](const ShapeContext& c) { return c.attrs()[attr::wrt].size(); })
       .shape(product_shape)
       .decompose(decompose_product);
-  as_op(r.define("ai.onnx.preview.training.Gradient(inputs[any]...; body: graph, xs: strings, zs: "
-                 "strings?, "
-                 "y: string) -> gradients[float]..."))
+  as_op(r.define(op::training::Gradient))
       .bodies([](const ShapeContext& c, std::string_view) {
         return argument_facts(c, c.input_count(), positions_of_xs(c.attrs()));
       })
-      .output_count([](const ShapeContext& c) { return c.attrs().strings("xs").size(); })
+      .output_count([](const ShapeContext& c) { return c.attrs()[attr::xs].size(); })
       .shape(onnx_gradient_shape)
       .decompose(decompose_onnx_gradient);
 }

@@ -17,8 +17,7 @@ namespace {
 // An identity that no rewrite sees through. Without it, a node that is computed again would be
 // merged with the first.
 const Op& barrier_op() {
-  static const Op op =
-      Op("Recomputed<any>(x) -> y").shape(same_shape).kernel(copy_kernel).with(Trait::View);
+  static const Op op = Op(op::Recomputed).shape(same_shape).kernel(copy_kernel).with(Trait::View);
   return op;
 }
 

@@ -132,7 +132,7 @@ void ReversePass::sweep(int begin, int end, Unknowns unknowns) {
     if (std::ranges::none_of(node.outputs, has_sum)) continue;
     if (std::ranges::none_of(node.inputs, is_active) || blocks_gradients(*node.op)) continue;
     const NodeRef ref = scope_.node(index);
-    if (ref.is("DynamicSlice") && node.attrs.flag("no_overlap")) {
+    if (ref.is(op::DynamicSlice) && node.attrs[attr::no_overlap]) {
       overwriting_slices_[node.inputs[0]].push_back(ref);
     } else {
       differentiate(ref, unknowns);

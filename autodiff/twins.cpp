@@ -41,7 +41,7 @@ std::vector<bool> needed_beside_originals(const Graph& graph, const std::vector<
 bool is_cheap_to_repeat(const Op& op) {
   if (op.has(Trait::Random)) return false;
   return op.has(Trait::View) || op.has(Trait::MovesElements) || op.reads_only_shape_of(0) ||
-         op.name() == "Constant";
+         op.is(op::Constant);
 }
 
 class TwinMerger {

@@ -294,7 +294,7 @@ Results Scope::add(const Op& op, const std::vector<Value>& given, const Attribut
 Value Scope::dim_values(const Dims& dims, bool scalar) {
   if (is_static(dims)) {
     const Shape shape = scalar ? Shape{} : Shape{std::ssize(dims)};
-    return add(registry().get("Constant"), {}, {{"value", Tensor(shape, to_shape(dims))}});
+    return add(registry().get(op::Constant), {}, {{attr::value, Tensor(shape, to_shape(dims))}});
   }
   if (inference_only) {
     Fact fact(DType::Int64, scalar ? Dims{} : Dims{dims.size()});
@@ -335,8 +335,9 @@ Value Scope::dim_values(const Dims& dims, bool scalar) {
     if (dim.is_unknown()) throw NotYetKnown("a size is known only at run time");
     expressions.push_back(substitute(dim, position_of));
   }
-  return add(registry().get("DimValues"), sources,
-             {{"values", attribute_of(expressions)}, {"axes", axes}, {"scalar", scalar}});
+  return add(
+      registry().get(op::DimValues), sources,
+      {{attr::values, attribute_of(expressions)}, {attr::axes, axes}, {attr::scalar, scalar}});
 }
 
 }  // namespace plait

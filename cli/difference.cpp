@@ -50,7 +50,7 @@ std::vector<ValueId> suspects_of(const Graph& graph, ValueId value,
     const Node& node = graph.nodes[index];
     for (const ValueId output : node.outputs) {
       if (!reaches[output]) continue;
-      if (output != value && node.op->name() != "Constant") suspects.push_back(output);
+      if (output != value && !node.op->is(op::Constant)) suspects.push_back(output);
       for (const ValueId input : node.inputs) {
         if (input != kAbsent && !agrees[input]) reaches[input] = true;
       }

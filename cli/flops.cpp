@@ -40,7 +40,7 @@ double matmul(const Sizes& s) {
 }
 
 double gemm(const Sizes& s) {
-  return s.output() * s.dim(0, s.attrs().flag("transA") ? 0 : 1);
+  return s.output() * s.dim(0, s.attrs()[attr::transA] ? 0 : 1);
 }
 
 // Each output element takes one whole filter.
@@ -62,18 +62,19 @@ double recurrence(const Sizes& s) {
 using MultiplyAdds = double (*)(const Sizes&);
 
 MultiplyAdds rule_for(const Op& op) {
-  static const std::map<std::string, MultiplyAdds> rules{{"MatMul", matmul},
-                                                         {"MatMulInteger", matmul},
-                                                         {"QLinearMatMul", matmul},
-                                                         {"Gemm", gemm},
-                                                         {"Conv", convolution<1>},
-                                                         {"ConvInteger", convolution<1>},
-                                                         {"DeformConv", convolution<1>},
-                                                         {"QLinearConv", convolution<3>},
-                                                         {"ConvTranspose", transposed_convolution},
-                                                         {"RNN", recurrence},
-                                                         {"GRU", recurrence},
-                                                         {"LSTM", recurrence}};
+  static const std::map<std::string, MultiplyAdds> rules{
+      {op::MatMul, matmul},
+      {op::MatMulInteger, matmul},
+      {op::QLinearMatMul, matmul},
+      {op::Gemm, gemm},
+      {op::Conv, convolution<1>},
+      {op::ConvInteger, convolution<1>},
+      {op::DeformConv, convolution<1>},
+      {op::QLinearConv, convolution<3>},
+      {op::ConvTranspose, transposed_convolution},
+      {op::RNN, recurrence},
+      {op::GRU, recurrence},
+      {op::LSTM, recurrence}};
   const auto rule = rules.find(op.name());
   return rule == rules.end() ? nullptr : rule->second;
 }

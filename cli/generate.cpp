@@ -14,20 +14,20 @@ namespace {
 // The sizes that the integers in a node's input 1 have to stay below. None, if they are no indices.
 Dims indexed_sizes(const Graph& graph, const Node& node) {
   const std::string& op = node.op->name();
-  const bool has_axis = op == "Gather" || op == "GatherElements" || op == "ScatterElements";
-  const bool has_tuples = op == "GatherND" || op == "ScatterND";
-  const bool has_labels = op == "SoftmaxCrossEntropyLoss" || op == "NegativeLogLikelihoodLoss";
+  const bool has_axis = op == op::Gather || op == op::GatherElements || op == op::ScatterElements;
+  const bool has_tuples = op == op::GatherND || op == op::ScatterND;
+  const bool has_labels = op == op::SoftmaxCrossEntropyLoss || op == op::NegativeLogLikelihoodLoss;
   const bool has_start = node.op->domain == "plait" && op.starts_with("Dynamic");
   if (!has_axis && !has_tuples && !has_labels && !has_start) return {};
   const std::optional<Dims>& shape = graph.fact(node.inputs[0]).shape;
   if (!shape || has_start) return {1};
   if (has_tuples) return *shape;
-  return {shape->at(normalize_axis(has_axis ? node.attrs.integer("axis") : 1, std::ssize(*shape)))};
+  return {shape->at(normalize_axis(has_axis ? node.attrs[attr::axis] : 1, std::ssize(*shape)))};
 }
 
 bool passes_elements_on(const Op& op) {
-  return op.has(Trait::View) || op.has(Trait::MovesElements) || op.name() == "Cast" ||
-         op.name() == "Identity";
+  return op.has(Trait::View) || op.has(Trait::MovesElements) || op.is(op::Cast) ||
+         op.is(op::Identity);
 }
 
 // Follows a value's elements through the graph, to every size that they index.

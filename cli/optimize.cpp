@@ -22,7 +22,7 @@ struct OptimizeOptions {
 // Constants are not counted, since a file holds them as initializers.
 int node_count(const Graph& graph) {
   int total = 0;
-  for (const auto& [op, count] : count_ops(graph)) total += op == "Constant" ? 0 : count;
+  for (const auto& [op, count] : count_ops(graph)) total += op == op::Constant ? 0 : count;
   return total;
 }
 

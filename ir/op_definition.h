@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/signature.h"
+#include "op_handles.h"
 #include "plait/op/definition.h"
 
 namespace plait {
@@ -34,6 +35,7 @@ struct Op final : OpDef {
   Op() = default;
   /// An op of plait's own, or of the domain that its name starts with, as in "ai.onnx.ml.Scaler".
   explicit Op(std::string_view signature_text);
+  explicit Op(const PrivateOp& op) : Op(op.signature) {}
 
   Op& shape(ShapeRule rule) override;
   Op& kernel(Kernel rule) override;
@@ -47,6 +49,7 @@ struct Op final : OpDef {
   Op& bodies(BodyRule rule);
 
   const std::string& name() const { return signature.name; }
+  bool is(OpHandle op) const { return name() == op; }
   bool has(Trait trait) const { return traits & static_cast<unsigned>(trait); }
   bool reads_only_shape_of(size_t input) const {
     return shape_only_inputs >> (input < 63 ? input : 63) & 1;

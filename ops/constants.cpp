@@ -9,11 +9,11 @@ namespace plait {
 namespace {
 
 void constant_shape(ShapeContext& c) {
-  c.output() = fact_of(c.attrs().tensor("value"));
+  c.output() = fact_of(c.attrs()[attr::value]);
 }
 
 void constant_kernel(KernelContext& c) {
-  copy_elements(c.attrs().tensor("value"), c.output());
+  copy_elements(c.attrs()[attr::value], c.output());
 }
 
 // In the expressions of DimValues, the symbol "d2" stands for dimension axes[2] of input 2.
@@ -27,10 +27,10 @@ int source_of(std::string_view symbol, int64_t input_count) {
 
 template <class SizeOf>
 Dims with_sizes(const Attributes& attrs, int input_count, const SizeOf& size_of_source) {
-  const Ints& axes = attrs.ints("axes");
+  const Ints& axes = attrs[attr::axes];
   require(std::ssize(axes) == input_count, "needs an axis for each of its {} inputs", input_count);
   Dims values;
-  for (const Dim& expression : attrs.dims("values")) {
+  for (const Dim& expression : attrs[attr::values]) {
     values.push_back(substitute(expression, [&](const std::string& symbol) {
       const int source = source_of(symbol, input_count);
       return size_of_source(source, axes[source]);
@@ -40,9 +40,9 @@ Dims with_sizes(const Attributes& attrs, int input_count, const SizeOf& size_of_
 }
 
 void dim_values_shape(ShapeContext& c) {
-  const size_t count = c.attrs().dims("values").size();
-  require(count == 1 || !c.attrs().flag("scalar"), "a scalar needs one value, got {}", count);
-  c.set_shape(0, c.attrs().flag("scalar") ? Dims{} : Dims{count});
+  const size_t count = c.attrs()[attr::values].size();
+  require(count == 1 || !c.attrs()[attr::scalar], "a scalar needs one value, got {}", count);
+  c.set_shape(0, c.attrs()[attr::scalar] ? Dims{} : Dims{count});
   c.output().elements = with_sizes(c.attrs(), c.input_count(), [&](int source, int64_t axis) {
     return c.shape(source)[normalize_axis(axis, c.rank(source))];
   });
@@ -62,7 +62,7 @@ Value spell_out(Builder& b, const Dim& expression, const OpCall& c) {
   if (kind == DimOperation::Constant) return b.constant(Tensor({1}, {expression.value()}));
   if (kind == DimOperation::Symbol) {
     const int source = source_of(*symbol_name(expression), std::ssize(c.inputs));
-    const int64_t axis = c.attrs.ints("axes")[source];
+    const int64_t axis = c.attrs[attr::axes][source];
     return b.shape(c.input(source), {.start = axis, .end = axis + 1});
   }
   Value result = spell_out(b, operands[0], c);
@@ -81,23 +81,22 @@ Value spell_out(Builder& b, const Dim& expression, const OpCall& c) {
 
 Results decompose_dim_values(Builder& b, const OpCall& c) {
   std::vector<Value> parts;
-  for (const Dim& expression : c.attrs.dims("values")) parts.push_back(spell_out(b, expression, c));
-  return c.attrs.flag("scalar") ? b.squeeze(parts[0], {0}) : b.concat(parts, 0);
+  for (const Dim& expression : c.attrs[attr::values]) parts.push_back(spell_out(b, expression, c));
+  return c.attrs[attr::scalar] ? b.squeeze(parts[0], {0}) : b.concat(parts, 0);
 }
 
 }  // namespace
 
 void register_constant_ops(OpRegistry& r) {
-  r.define("Constant")
+  r.define(op::Constant)
       .shape(constant_shape)
       .kernel(constant_kernel)
       .no_gradient("it has no inputs");
-  OpDef& dim_values =
-      r.define("DimValues(sources[any]...; values: dims, axes: ints, scalar: bool) -> y[int64]")
-          .shape(dim_values_shape)
-          .kernel(dim_values_kernel)
-          .decompose(decompose_dim_values)
-          .no_gradient("it reads only shapes");
+  OpDef& dim_values = r.define(op::DimValues)
+                          .shape(dim_values_shape)
+                          .kernel(dim_values_kernel)
+                          .decompose(decompose_dim_values)
+                          .no_gradient("it reads only shapes");
   as_op(dim_values).shape_only_inputs = ~uint64_t{0};
 }
 

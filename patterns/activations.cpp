@@ -41,11 +41,11 @@ std::optional<Cubic> as_cubic(const Value& value, const Value& x, int depth = 0)
     if (power->number == 2) return Cubic{0, 0, 1};
     if (power->number == 3) return Cubic{0, 0, 0, 1};
   }
-  if (!is_any_of(*node, {"Add", "Mul"})) return std::nullopt;
+  if (!is_any_of(*node, {op::Add, op::Mul})) return std::nullopt;
   auto p = as_cubic(node->input(0), x, depth + 1);
   const auto q = p ? as_cubic(node->input(1), x, depth + 1) : std::nullopt;
   if (!q) return std::nullopt;
-  if (node->is("Mul")) return multiply(*p, *q);
+  if (node->is(op::Mul)) return multiply(*p, *q);
   for (size_t i = 0; i < p->size(); ++i) (*p)[i] += (*q)[i];
   return p;
 }
@@ -62,7 +62,7 @@ bool collect_factors(const Rewriter& b, const NodeRef& node, Product& product, i
   if (const auto scaling = as_scaling(node)) {
     product.coefficient *= scaling->number;
     operands = {scaling->value};
-  } else if (node.is("Mul")) {
+  } else if (node.is(op::Mul)) {
     operands = node.inputs();
   } else {
     return false;
@@ -108,8 +108,8 @@ const char* gelu_mode(const Value& x, const Value& gate, double coefficient) {
 
   const double slope = std::sqrt(2 / std::numbers::pi);
   const Value argument = curve->input(0);
-  if (curve->is("Erf") && equals_cubic(argument, x, {0, 1 / std::numbers::sqrt2})) return "none";
-  if (curve->is("Tanh") && equals_cubic(argument, x, {0, slope, 0, 0.044715 * slope}))
+  if (curve->is(op::Erf) && equals_cubic(argument, x, {0, 1 / std::numbers::sqrt2})) return "none";
+  if (curve->is(op::Tanh) && equals_cubic(argument, x, {0, slope, 0, 0.044715 * slope}))
     return "tanh";
   return nullptr;
 }
@@ -130,7 +130,7 @@ Replacement recognize_gelu(Rewriter& b, const NodeRef& node) {
 // x * Sigmoid(alpha * x) -> Swish(x, alpha).
 Replacement recognize_swish(Rewriter& b, const NodeRef& mul) {
   for (const auto& [x, gate] : both_orders(mul)) {
-    const auto sigmoid = b.sole_producer(gate, "Sigmoid");
+    const auto sigmoid = b.sole_producer(gate, op::Sigmoid);
     if (!sigmoid) continue;
     if (sigmoid->input(0) == x) return b.swish(x);
     const auto argument = producer(sigmoid->input(0));
@@ -143,8 +143,8 @@ Replacement recognize_swish(Rewriter& b, const NodeRef& mul) {
 }  // namespace
 
 void add_activation_patterns(PatternSet& set) {
-  set.push_back({"recognize-gelu", {"Mul", "Div", "Scale"}, recognize_gelu});
-  set.push_back({"recognize-swish", {"Mul"}, recognize_swish});
+  set.push_back({"recognize-gelu", {op::Mul, op::Div, op::Scale}, recognize_gelu});
+  set.push_back({"recognize-swish", {op::Mul}, recognize_swish});
 }
 
 }  // namespace plait

@@ -61,12 +61,12 @@ Replacement remove_cast(Rewriter&, const NodeRef& cast) {
 Replacement cast_like_to_cast(Rewriter& b, const NodeRef& node) {
   const DType to = node.output().dtype();
   if (to == DType::Undefined) return std::nullopt;
-  return b.op("Cast", {node.input(0)}, Attributes(node.attrs()).set("to", to));
+  return b.op(op::Cast, {node.input(0)}, Attributes(node.attrs()).set(attr::to, to));
 }
 
 // Cast(Cast(x, middle), to) -> Cast(x, to), if the first loses nothing.
 Replacement merge_casts(Rewriter& b, const NodeRef& outer) {
-  const auto inner = producer(outer.input(0), "Cast");
+  const auto inner = producer(outer.input(0), op::Cast);
   if (!inner) return std::nullopt;
   const DType from = inner->input(0).dtype();
   const DType middle = inner->output().dtype();
@@ -82,15 +82,15 @@ Replacement merge_casts(Rewriter& b, const NodeRef& outer) {
 bool is_neutral(const NodeRef& node, const Value& operand) {
   const auto number = uniform_value(operand);
   if (!number) return false;
-  if (is_any_of(node, {"Mul", "Div", "Pow", "And"})) return *number == 1;
+  if (is_any_of(node, {op::Mul, op::Div, op::Pow, op::And})) return *number == 1;
   if (*number != 0) return false;
-  return !is_float(operand.dtype()) || std::signbit(*number) == node.is("Add");
+  return !is_float(operand.dtype()) || std::signbit(*number) == node.is(op::Add);
 }
 
 Replacement remove_neutral_operand(Rewriter&, const NodeRef& node) {
   for (const auto& [x, operand] : both_orders(node)) {
     if (is_neutral(node, operand) && x.shape() == node.output().shape()) return x;
-    if (is_any_of(node, {"Sub", "Div", "Pow"})) break;
+    if (is_any_of(node, {op::Sub, op::Div, op::Pow})) break;
   }
   return std::nullopt;
 }
@@ -111,7 +111,7 @@ Replacement select_known_side(Rewriter&, const NodeRef& where) {
 
 // Where(Not(c), a, b) -> Where(c, b, a).
 Replacement swap_negated_where(Rewriter& b, const NodeRef& where) {
-  const auto negation = producer(where.input(0), "Not");
+  const auto negation = producer(where.input(0), op::Not);
   if (!negation) return std::nullopt;
   return b.where(negation->input(0), where.input(2), where.input(1));
 }
@@ -129,16 +129,16 @@ Replacement multiply_out_power(Rewriter& b, const NodeRef& pow) {
 }  // namespace
 
 void add_algebra_patterns(PatternSet& set) {
-  set.push_back({"remove-no-ops", {"Cast"}, remove_cast});
-  set.push_back({"merge-casts", {"CastLike"}, cast_like_to_cast});
-  set.push_back({"merge-casts", {"Cast"}, merge_casts});
+  set.push_back({"remove-no-ops", {op::Cast}, remove_cast});
+  set.push_back({"merge-casts", {op::CastLike}, cast_like_to_cast});
+  set.push_back({"merge-casts", {op::Cast}, merge_casts});
   set.push_back({"remove-neutral-operands",
-                 {"Add", "Sub", "Mul", "Div", "Pow", "And", "Or"},
+                 {op::Add, op::Sub, op::Mul, op::Div, op::Pow, op::And, op::Or},
                  remove_neutral_operand});
-  set.push_back({"remove-negations", {"Neg", "Not"}, remove_double_negation});
-  set.push_back({"remove-negations", {"Where"}, swap_negated_where});
-  set.push_back({"select-known-side", {"Where"}, select_known_side});
-  set.push_back({"multiply-out-powers", {"Pow"}, multiply_out_power});
+  set.push_back({"remove-negations", {op::Neg, op::Not}, remove_double_negation});
+  set.push_back({"remove-negations", {op::Where}, swap_negated_where});
+  set.push_back({"select-known-side", {op::Where}, select_known_side});
+  set.push_back({"multiply-out-powers", {op::Pow}, multiply_out_power});
 }
 
 }  // namespace plait

@@ -40,7 +40,7 @@ Value without_scaling(Rewriter& b, const Value& operand, double& scale, int step
     scale *= scaling->number;
     return without_scaling(b, scaling->value, scale, steps + 1);
   }
-  if (!is_any_of(*node, {"Transpose", "Reshape"})) return operand;
+  if (!is_any_of(*node, {op::Transpose, op::Reshape})) return operand;
   const Value inner = without_scaling(b, node->input(0), scale, steps + 1);
   if (inner == node->input(0)) return operand;
   return with_input(b, *node, 0, inner);
@@ -78,12 +78,12 @@ std::optional<Scores> match_masked_scores(Rewriter& b, const NodeRef& where, int
 std::optional<Scores> match_scores(Rewriter& b, const Value& value, int steps) {
   const auto node = producer_if_unshared(b, value);
   if (!node || steps == kMaxSteps) return std::nullopt;
-  if (node->is("MatMul")) {
+  if (node->is(op::MatMul)) {
     if (node->input(0).rank() < 2 || node->input(1).rank() < 2) return std::nullopt;
     return Scores{node->input(0), node->input(1)};
   }
-  if (node->is("Add")) return match_biased_scores(b, *node, steps + 1);
-  if (node->is("Where")) return match_masked_scores(b, *node, steps + 1);
+  if (node->is(op::Add)) return match_biased_scores(b, *node, steps + 1);
+  if (node->is(op::Where)) return match_masked_scores(b, *node, steps + 1);
 
   const auto scaling = as_positive_scaling(*node);
   auto scores = scaling ? match_scores(b, scaling->value, steps + 1) : std::nullopt;
@@ -96,8 +96,8 @@ std::optional<Scores> match_scores(Rewriter& b, const Value& value, int steps) {
 
 // p, if the value is Where(IsNaN(p), 0, p) and nothing else reads p.
 Value match_nan_guard(const Rewriter& b, const Value& value) {
-  const auto where = b.sole_producer(value, "Where");
-  const auto is_nan = where ? b.sole_producer(where->input(0), "IsNaN") : std::nullopt;
+  const auto where = b.sole_producer(value, op::Where);
+  const auto is_nan = where ? b.sole_producer(where->input(0), op::IsNaN) : std::nullopt;
   if (!is_nan) return {};
   const Value p = is_nan->input(0);
   const bool matches = p == where->input(2) && number_beside(where->input(1), p) == 0;
@@ -106,7 +106,7 @@ Value match_nan_guard(const Rewriter& b, const Value& value) {
 
 // Models in a narrow float take the softmax in float32, as the fused op does anyway.
 Value before_cast(const Rewriter& b, const Value& value, DType from) {
-  const auto cast = b.sole_producer(value, "Cast");
+  const auto cast = b.sole_producer(value, op::Cast);
   return cast && cast->input(0).dtype() == from ? cast->input(0) : value;
 }
 
@@ -115,10 +115,9 @@ Replacement recognize_attention(Rewriter& b, const NodeRef& matmul) {
   const bool is_narrow = size_of(v.dtype()) < 4;
   Value p = is_narrow ? before_cast(b, matmul.input(0), DType::Float32) : matmul.input(0);
   const Value guarded = match_nan_guard(b, p);
-  const auto softmax = guarded ? producer(guarded, "Softmax") : b.sole_producer(p, "Softmax");
+  const auto softmax = guarded ? producer(guarded, op::Softmax) : b.sole_producer(p, op::Softmax);
   if (!softmax || v.rank() < 2 || matmul.output().rank() < 2) return std::nullopt;
-  if (normalize_axis(softmax->attrs().integer("axis"), p.rank()) != p.rank() - 1)
-    return std::nullopt;
+  if (normalize_axis(softmax->attrs()[attr::axis], p.rank()) != p.rank() - 1) return std::nullopt;
 
   const Value logits = is_narrow ? before_cast(b, softmax->input(0), v.dtype()) : softmax->input(0);
   auto scores = logits.dtype() == v.dtype() ? match_scores(b, logits, 0) : std::nullopt;
@@ -137,7 +136,7 @@ Replacement recognize_attention(Rewriter& b, const NodeRef& matmul) {
 }  // namespace
 
 void add_attention_patterns(PatternSet& set) {
-  set.push_back({"recognize-attention", {"MatMul"}, recognize_attention});
+  set.push_back({"recognize-attention", {op::MatMul}, recognize_attention});
 }
 
 }  // namespace plait

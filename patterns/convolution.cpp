@@ -20,8 +20,8 @@ struct ChannelMap {
 // A convolution with constant weights, whose result nothing else reads. Narrow floats are left
 // alone: their weights could overflow or vanish once scaled.
 std::optional<NodeRef> foldable_convolution(const Rewriter& b, const Value& value) {
-  auto conv = b.sole_producer(value, "Conv");
-  if (!conv) conv = b.sole_producer(value, "ConvTranspose");
+  auto conv = b.sole_producer(value, op::Conv);
+  if (!conv) conv = b.sole_producer(value, op::ConvTranspose);
   if (!conv || size_of(value.dtype()) < 4 || !value.dim(1).is_constant()) return std::nullopt;
   const Tensor* weights = known_value(conv->input(1));
   const Value bias = conv->input(2);
@@ -34,13 +34,13 @@ Value scale_weights(Builder& b, const NodeRef& conv, const Floats& factor) {
   const Value w = conv.input(1);
   if (std::ranges::all_of(factor, [](double f) { return f == 1; })) return w;
   const int64_t channels = std::ssize(factor);
-  if (conv.is("Conv")) {
+  if (conv.is(op::Conv)) {
     Shape shape(w.rank(), 1);
     shape[0] = channels;
     return b.mul(w, Operand::numbers(Tensor(shape, factor)));
   }
   // ConvTranspose's weights are [C, M / groups, ...], with each group's rows together.
-  const int64_t groups = conv.attrs().integer("group");
+  const int64_t groups = conv.attrs()[attr::group];
   const Value grouped = b.reshape(w, {groups, w.dim(0) / groups, w.dim(1), -1});
   const Tensor by_group({groups, 1, channels / groups, 1}, factor);
   return reshape_to(b, b.mul(grouped, Operand::numbers(by_group)), w.shape());
@@ -61,7 +61,7 @@ Replacement fold_channel_map(Builder& b, const NodeRef& conv, const ChannelMap& 
 
 // (y - mean) * scale / sqrt(variance + epsilon) + bias is a ChannelMap.
 Replacement fold_batch_norm(Rewriter& b, const NodeRef& norm) {
-  if (norm.attrs().flag("training_mode") || norm.outputs().size() > 1) return std::nullopt;
+  if (norm.attrs()[attr::training_mode] || norm.outputs().size() > 1) return std::nullopt;
   const auto conv = foldable_convolution(b, norm.input(0));
   if (!conv) return std::nullopt;
   for (int i = 1; i <= 4; ++i) {
@@ -71,7 +71,7 @@ Replacement fold_batch_norm(Rewriter& b, const NodeRef& norm) {
   const Floats mean = known_floats(norm.input(3));
   const Floats variance = known_floats(norm.input(4));
   for (size_t m = 0; m < mean.size(); ++m) {
-    map.factor[m] /= std::sqrt(variance[m] + norm.attrs().real("epsilon"));
+    map.factor[m] /= std::sqrt(variance[m] + norm.attrs()[attr::epsilon]);
     map.shift[m] -= mean[m] * map.factor[m];
   }
   return fold_channel_map(b, *conv, map);
@@ -93,24 +93,24 @@ Replacement fold_channel_arithmetic(Rewriter& b, const NodeRef& node) {
     const auto conv = foldable_convolution(b, y);
     if (auto numbers = conv ? per_channel(constant, y) : std::nullopt) {
       for (double& number : *numbers) {
-        if (node.is("Sub")) number = -number;
-        if (node.is("Div")) number = 1 / number;
+        if (node.is(op::Sub)) number = -number;
+        if (node.is(op::Div)) number = 1 / number;
       }
       ChannelMap map{Floats(numbers->size(), 1.0), Floats(numbers->size(), 0.0)};
-      (is_any_of(node, {"Mul", "Div"}) ? map.factor : map.shift) = *numbers;
+      (is_any_of(node, {op::Mul, op::Div}) ? map.factor : map.shift) = *numbers;
       return fold_channel_map(b, *conv, map);
     }
-    if (is_any_of(node, {"Sub", "Div"})) break;
+    if (is_any_of(node, {op::Sub, op::Div})) break;
   }
   return std::nullopt;
 }
 
 // Conv(Pad(x, zeros)) -> Conv(x) with larger pads. Not so for pooling, which ignores its padding.
 Replacement fold_pad(Rewriter& b, const NodeRef& conv) {
-  const auto pad = producer(conv.input(0), "Pad");
-  if (!pad || pad->attrs().text("mode") != "constant") return std::nullopt;
+  const auto pad = producer(conv.input(0), op::Pad);
+  if (!pad || pad->attrs()[attr::mode] != "constant") return std::nullopt;
   if (pad->input(2) && known_scalar(pad->input(2)) != 0) return std::nullopt;
-  const std::string& auto_pad = conv.attrs().text("auto_pad");
+  const std::string& auto_pad = conv.attrs()[attr::auto_pad];
   if (auto_pad != "NOTSET" && auto_pad != "VALID") return std::nullopt;
 
   const int rank = pad->output().rank();
@@ -120,7 +120,7 @@ Replacement fold_pad(Rewriter& b, const NodeRef& conv) {
   if (pad->input(3)) axes = normalize_axes(known_ints(pad->input(3)), rank);
   const Ints added = known_ints(pad->input(1));
   Ints pads(2 * spatial, 0);
-  if (auto_pad == "NOTSET") pads = conv.attrs().ints_or("pads", pads);
+  if (auto_pad == "NOTSET") pads = conv.attrs().ints_or(attr::pads, pads);
   if (added.size() != 2 * axes.size() || std::ssize(pads) != 2 * (rank - 2)) return std::nullopt;
 
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -132,17 +132,18 @@ Replacement fold_pad(Rewriter& b, const NodeRef& conv) {
     pads[spatial + axes[i] - 2] += after;
   }
   Attributes attrs = conv.attrs();
-  attrs.set("pads", pads).set("auto_pad", "NOTSET");
-  return b.op("Conv", {pad->input(0), conv.input(1), conv.input(2)}, attrs,
+  attrs.set(attr::pads, pads).set(attr::auto_pad, "NOTSET");
+  return b.op(op::Conv, {pad->input(0), conv.input(1), conv.input(2)}, attrs,
               {.name = node_of(conv).name});
 }
 
 }  // namespace
 
 void add_convolution_patterns(PatternSet& set) {
-  set.push_back({"fold-batch-norm", {"BatchNormalization"}, fold_batch_norm});
-  set.push_back({"fold-channel-arithmetic", {"Add", "Sub", "Mul", "Div"}, fold_channel_arithmetic});
-  set.push_back({"fold-pad", {"Conv"}, fold_pad});
+  set.push_back({"fold-batch-norm", {op::BatchNormalization}, fold_batch_norm});
+  set.push_back(
+      {"fold-channel-arithmetic", {op::Add, op::Sub, op::Mul, op::Div}, fold_channel_arithmetic});
+  set.push_back({"fold-pad", {op::Conv}, fold_pad});
 }
 
 }  // namespace plait

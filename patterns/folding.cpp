@@ -72,8 +72,8 @@ Replacement computed_constants(Rewriter& b, const NodeRef& node) {
 }
 
 bool widens_weights(const NodeRef& node) {
-  if (node.is("DequantizeLinear")) return true;
-  return node.is("Cast") && size_of(node.output().dtype()) > size_of(node.input(0).dtype()) &&
+  if (node.is(op::DequantizeLinear)) return true;
+  return node.is(op::Cast) && size_of(node.output().dtype()) > size_of(node.input(0).dtype()) &&
          is_float(node.input(0).dtype());
 }
 
@@ -82,7 +82,7 @@ bool is_known_tensor(const Value& value) {
 }
 
 Replacement fold_constants(Rewriter& b, const NodeRef& node) {
-  if (node.is("Constant")) return std::nullopt;
+  if (node.is(op::Constant)) return std::nullopt;
   const std::vector<Value> outputs = node.outputs();
   if (std::ranges::all_of(outputs, is_known_tensor)) {
     Results constants;
@@ -104,7 +104,7 @@ bool is_list_of_sizes(const Value& value) {
 
 // Concat(Unsqueeze(Gather(Shape(x), 0)), [12, 64]) -> DimValues([batch, 12, 64]).
 Replacement fold_shapes(Rewriter& b, const NodeRef& node) {
-  if (is_any_of(node, {"Constant", "DimValues"})) return std::nullopt;
+  if (is_any_of(node, {op::Constant, op::DimValues})) return std::nullopt;
   const std::vector<Value> outputs = node.outputs();
   if (!std::ranges::all_of(outputs, is_list_of_sizes) ||
       std::ranges::all_of(outputs, known_value)) {
@@ -126,7 +126,7 @@ Replacement widen_weights(Rewriter& b, const NodeRef& node) {
 
 void add_folding_patterns(PatternSet& set) {
   set.push_back({"fold-constants", {}, fold_constants});
-  set.push_back({std::string(kWidenWeights), {"Cast", "DequantizeLinear"}, widen_weights});
+  set.push_back({std::string(kWidenWeights), {op::Cast, op::DequantizeLinear}, widen_weights});
   set.push_back({"fold-shapes", {}, fold_shapes});
 }
 

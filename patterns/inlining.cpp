@@ -16,7 +16,7 @@ Replacement inline_body(Builder& b, const Graph& body, std::vector<Value> inputs
 }
 
 Replacement inline_call(Rewriter& b, const NodeRef& call) {
-  return inline_body(b, body_of(call.attrs(), "callee"), call.inputs());
+  return inline_body(b, call.attrs()[attr::callee], call.inputs());
 }
 
 Replacement inline_known_branch(Rewriter& b, const NodeRef& node) {
@@ -24,7 +24,8 @@ Replacement inline_known_branch(Rewriter& b, const NodeRef& node) {
   if (!condition) return std::nullopt;
   std::vector<Value> captures = node.inputs();
   captures.erase(captures.begin());
-  const Graph& branch = body_of(node.attrs(), *condition != 0 ? "then_branch" : "else_branch");
+  const Graph& branch =
+      body_of(node.attrs(), *condition != 0 ? attr::then_branch : attr::else_branch);
   return inline_body(b, branch, std::move(captures));
 }
 
@@ -44,10 +45,10 @@ Replacement remove_dropout(Rewriter& b, const NodeRef& node) {
 }  // namespace
 
 void add_inlining_patterns(PatternSet& set) {
-  set.push_back({"inline-calls", {"Call"}, inline_call});
-  set.push_back({"inline-known-branches", {"If"}, inline_known_branch});
-  set.push_back({"remove-identities", {"Identity"}, remove_identity});
-  set.push_back({"remove-dropout", {"Dropout"}, remove_dropout});
+  set.push_back({"inline-calls", {op::Call}, inline_call});
+  set.push_back({"inline-known-branches", {op::If}, inline_known_branch});
+  set.push_back({"remove-identities", {op::Identity}, remove_identity});
+  set.push_back({"remove-dropout", {op::Dropout}, remove_dropout});
 }
 
 }  // namespace plait

@@ -9,7 +9,7 @@
 namespace plait {
 namespace {
 
-const Strings kReshapingOps = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"};
+const Strings kReshapingOps = {op::Reshape, op::Flatten, op::Squeeze, op::Unsqueeze};
 
 std::optional<NodeRef> reshaping_producer(const Value& value) {
   auto node = producer(value);
@@ -40,7 +40,7 @@ Replacement remove_empty_pad(Rewriter&, const NodeRef& pad) {
 }
 
 Replacement remove_empty_concat_inputs(Rewriter& b, const NodeRef& concat) {
-  const int axis = normalize_axis(concat.attrs().integer("axis"), concat.output().rank());
+  const int axis = normalize_axis(concat.attrs()[attr::axis], concat.output().rank());
   std::vector<Value> inputs = concat.inputs();
   const size_t removed = std::erase_if(inputs, [&](const Value& x) { return x.dim(axis) == 0; });
   if (inputs.size() == 1) return inputs[0];
@@ -50,8 +50,8 @@ Replacement remove_empty_concat_inputs(Rewriter& b, const NodeRef& concat) {
 
 // Whether a Reshape's target means the same whatever it is applied to: a 0 copies a dimension.
 bool has_absolute_target(const NodeRef& node) {
-  if (!node.is("Reshape")) return false;
-  if (node.attrs().flag("allowzero")) return true;
+  if (!node.is(op::Reshape)) return false;
+  if (node.attrs()[attr::allowzero]) return true;
   return known_value(node.input(1)) && std::ranges::count(known_ints(node.input(1)), 0) == 0;
 }
 
@@ -67,7 +67,7 @@ Replacement merge_reshapes(Rewriter& b, const NodeRef& outer) {
 
 // Transpose(Transpose(x, p), q) -> Transpose(x, r), r[i] = p[q[i]].
 Replacement merge_transposes(Rewriter& b, const NodeRef& outer) {
-  const auto inner = producer(outer.input(0), "Transpose");
+  const auto inner = producer(outer.input(0), op::Transpose);
   if (!inner) return std::nullopt;
   const Ints first = permutation_of(*inner);
   Ints merged;
@@ -88,7 +88,7 @@ Replacement transpose_to_reshape(Rewriter& b, const NodeRef& transpose) {
 // Reshape(Transpose(Reshape(x, [-1, m, n]), [0, 2, 1]), [..., n, m]) is how exporters swap the last
 // two axes. It becomes Transpose(Reshape(x, [..., m, n])), where the Reshape often does nothing.
 Replacement unflatten_transpose(Rewriter& b, const NodeRef& outer) {
-  const auto transpose = producer(outer.input(0), "Transpose");
+  const auto transpose = producer(outer.input(0), op::Transpose);
   if (!transpose || permutation_of(*transpose) != Ints{0, 2, 1}) return std::nullopt;
   const auto inner = reshaping_producer(transpose->input(0));
   if (!inner || !output_shape_follows_from_inputs(outer)) return std::nullopt;
@@ -103,8 +103,8 @@ Replacement unflatten_transpose(Rewriter& b, const NodeRef& outer) {
 // Reshape(Reshape(x, [-1, k]) @ w + bias, [..., n]) -> x @ w + bias. Without the Reshape after
 // it, what follows the product can be fused into it.
 Replacement unflatten_matmul(Rewriter& b, const NodeRef& outer) {
-  const auto add = b.sole_producer(outer.input(0), "Add");
-  const auto matmul = b.sole_producer(add ? add->input(0) : outer.input(0), "MatMul");
+  const auto add = b.sole_producer(outer.input(0), op::Add);
+  const auto matmul = b.sole_producer(add ? add->input(0) : outer.input(0), op::MatMul);
   if (!matmul) return std::nullopt;
   const auto inner = reshaping_producer(matmul->input(0));
   const Value w = matmul->input(1);
@@ -123,7 +123,7 @@ Replacement unflatten_matmul(Rewriter& b, const NodeRef& outer) {
 Replacement remove_expand(Rewriter& b, const NodeRef& node) {
   const std::vector<Value> inputs = node.inputs();
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto expand = producer(inputs[i], "Expand");
+    const auto expand = producer(inputs[i], op::Expand);
     if (!expand) continue;
     const Dims wanted = node.output().shape();
     Dims shape = expand->input(0).shape();
@@ -143,7 +143,7 @@ Replacement delay_expand(Rewriter& b, const NodeRef& node) {
   for (Value& input : inputs) {
     if (known_scalar(input)) continue;
     if (expand) return std::nullopt;
-    expand = b.sole_producer(input, "Expand");
+    expand = b.sole_producer(input, op::Expand);
     if (!expand) return std::nullopt;
     input = expand->input(0);
   }
@@ -154,23 +154,24 @@ Replacement delay_expand(Rewriter& b, const NodeRef& node) {
 }  // namespace
 
 void add_layout_patterns(PatternSet& set) {
-  const Strings broadcasting = {"Add", "Sub",  "Mul",     "Div",         "Pow",
-                                "Max", "Min",  "Where",   "Equal",       "And",
-                                "Or",  "Less", "Greater", "LessOrEqual", "GreaterOrEqual"};
+  const Strings broadcasting = {
+      op::Add, op::Sub,  op::Mul,     op::Div,         op::Pow,
+      op::Max, op::Min,  op::Where,   op::Equal,       op::And,
+      op::Or,  op::Less, op::Greater, op::LessOrEqual, op::GreaterOrEqual};
   Strings elementwise = broadcasting;
-  elementwise.insert(elementwise.end(), {"Cast", "Not", "Neg"});
+  elementwise.insert(elementwise.end(), {op::Cast, op::Not, op::Neg});
 
   set.push_back({"remove-no-ops",
-                 {"Reshape", "Flatten", "Squeeze", "Expand", "Tile", "Split"},
+                 {op::Reshape, op::Flatten, op::Squeeze, op::Expand, op::Tile, op::Split},
                  remove_if_shape_is_kept});
-  set.push_back({"remove-no-ops", {"Slice"}, remove_whole_slice});
-  set.push_back({"remove-no-ops", {"Pad"}, remove_empty_pad});
-  set.push_back({"remove-no-ops", {"Concat"}, remove_empty_concat_inputs});
+  set.push_back({"remove-no-ops", {op::Slice}, remove_whole_slice});
+  set.push_back({"remove-no-ops", {op::Pad}, remove_empty_pad});
+  set.push_back({"remove-no-ops", {op::Concat}, remove_empty_concat_inputs});
   set.push_back({"merge-reshapes", kReshapingOps, merge_reshapes});
-  set.push_back({"merge-transposes", {"Transpose"}, merge_transposes});
-  set.push_back({"transpose-to-reshape", {"Transpose"}, transpose_to_reshape});
-  set.push_back({"unflatten-transpose", {"Reshape"}, unflatten_transpose});
-  set.push_back({"unflatten-matmul", {"Reshape"}, unflatten_matmul});
+  set.push_back({"merge-transposes", {op::Transpose}, merge_transposes});
+  set.push_back({"transpose-to-reshape", {op::Transpose}, transpose_to_reshape});
+  set.push_back({"unflatten-transpose", {op::Reshape}, unflatten_transpose});
+  set.push_back({"unflatten-matmul", {op::Reshape}, unflatten_matmul});
   set.push_back({"remove-expand", broadcasting, remove_expand});
   set.push_back({"delay-expand", elementwise, delay_expand});
 }

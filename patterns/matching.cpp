@@ -55,12 +55,12 @@ std::array<std::pair<Value, Value>, 2> both_orders(const NodeRef& node) {
 
 std::optional<double> uniform_value(const Value& value) {
   if (const Tensor* tensor = known_value(value)) return uniform_element(*tensor);
-  if (const auto expand = producer(value, "Expand")) {
+  if (const auto expand = producer(value, op::Expand)) {
     const Tensor* tensor = known_value(expand->input(0));
     return tensor ? uniform_element(*tensor) : std::nullopt;
   }
-  if (const auto fill = producer(value, "ConstantOfShape")) {
-    return fill->attrs().has("value") ? uniform_element(fill->attrs().tensor("value")) : 0.0;
+  if (const auto fill = producer(value, op::ConstantOfShape)) {
+    return fill->attrs().has(attr::value) ? uniform_element(fill->attrs()[attr::value]) : 0.0;
   }
   return std::nullopt;
 }
@@ -74,17 +74,17 @@ std::optional<double> number_beside(const Value& constant, const Value& partner)
 
 std::optional<WithNumber> as_scaling(const NodeRef& node) {
   if (!is_float(node.output().dtype())) return std::nullopt;
-  if (node.is("Scale")) return WithNumber{node.input(0), node.attrs().real("factor")};
-  if (node.is("Mul")) return with_number_on_either_side(node);
-  if (!node.is("Div")) return std::nullopt;
+  if (node.is(op::Scale)) return WithNumber{node.input(0), node.attrs()[attr::factor]};
+  if (node.is(op::Mul)) return with_number_on_either_side(node);
+  if (!node.is(op::Div)) return std::nullopt;
   auto match = with_number(node.input(0), node.input(1));
   if (match) match->number = 1 / match->number;
   return match;
 }
 
 std::optional<WithNumber> as_shift(const NodeRef& node) {
-  if (node.is("Add")) return with_number_on_either_side(node);
-  if (!node.is("Sub")) return std::nullopt;
+  if (node.is(op::Add)) return with_number_on_either_side(node);
+  if (!node.is(op::Sub)) return std::nullopt;
   auto match = with_number(node.input(0), node.input(1));
   if (match) match->number = -match->number;
   return match;
@@ -92,11 +92,12 @@ std::optional<WithNumber> as_shift(const NodeRef& node) {
 
 std::optional<WithNumber> as_power(const NodeRef& node) {
   const Value x = node.input(0);
-  if (node.is("Pow")) return with_number(x, node.input(1));
-  if (node.is("Mul") && x == node.input(1)) return WithNumber{x, 2};
-  if (node.is("Sqrt")) return WithNumber{x, 0.5};
-  if (node.is("Reciprocal")) return WithNumber{x, -1};
-  if (node.is("Div") && number_beside(x, node.input(1)) == 1) return WithNumber{node.input(1), -1};
+  if (node.is(op::Pow)) return with_number(x, node.input(1));
+  if (node.is(op::Mul) && x == node.input(1)) return WithNumber{x, 2};
+  if (node.is(op::Sqrt)) return WithNumber{x, 0.5};
+  if (node.is(op::Reciprocal)) return WithNumber{x, -1};
+  if (node.is(op::Div) && number_beside(x, node.input(1)) == 1)
+    return WithNumber{node.input(1), -1};
   return std::nullopt;
 }
 
@@ -118,7 +119,7 @@ Ints permutation_of(const NodeRef& transpose) {
   const int rank = transpose.output().rank();
   Ints reversed(rank);
   std::iota(reversed.rbegin(), reversed.rend(), 0);
-  return normalize_axes(transpose.attrs().ints_or("perm", reversed), rank);
+  return normalize_axes(transpose.attrs().ints_or(attr::perm, reversed), rank);
 }
 
 Value transpose_matrices(Builder& b, const Value& x) {

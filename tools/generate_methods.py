@@ -1,9 +1,9 @@
 """Write the Builder's typed methods, for C++ and Python, from ops/signatures.txt."""
 
-import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
+
+from signature_table import Op, Parameter, read_table, write_if_changed
 
 NOTICE = "Generated from ops/signatures.txt. Do not edit."
 
@@ -22,86 +22,6 @@ ATTRIBUTE_TYPES = {
     "graph": ("Builder", "Builder"),
 }
 LIST_KINDS = ("ints", "floats", "strings")
-
-SIGNATURE = re.compile(r"(\w+)(?:<.*>)?\((.*?)(?:; ?(.*))?\) -> (.*?)(?: as (\w+))?")
-PARAMETER = re.compile(r"(\w+)(?:\[.*\])?(?:: (\w+))?(\?|\.\.\.)?(?: = (.*))?")
-
-
-@dataclass
-class Parameter:
-    """An input, output or attribute. Only an attribute has a kind."""
-
-    name: str
-    kind: str | None
-    optional: bool
-    variadic: bool
-    default: str | None
-
-    @property
-    def identifier(self) -> str:
-        return snake_case(self.name)
-
-
-@dataclass
-class Op:
-    name: str
-    method: str
-    doc: list[str]
-    positional: list[Parameter]
-    options: list[Parameter]
-    outputs: list[Parameter]
-
-    @property
-    def inputs(self) -> list[Parameter]:
-        return [p for p in self.positional if not p.kind]
-
-    @property
-    def attributes(self) -> list[Parameter]:
-        return [p for p in self.positional + self.options if p.kind]
-
-    @property
-    def has_optional(self) -> bool:
-        return any(p.optional for p in self.positional)
-
-    @property
-    def result_count(self) -> int | None:
-        """How many values the method returns, if that is fixed."""
-        if self.outputs[-1].variadic:
-            return None
-        return sum(not output.optional for output in self.outputs)
-
-
-def snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
-
-
-def parse_parameters(text: str | None) -> list[Parameter]:
-    parameters = []
-    for item in re.split(r", (?![^\[]*\])", text) if text else []:
-        match = PARAMETER.fullmatch(item)
-        assert match, f"bad parameter: {item}"
-        name, kind, mark, default = match.groups()
-        parameters.append(Parameter(name, kind, mark == "?", mark == "...", default))
-    return parameters
-
-
-def parse_table(text: str) -> tuple[list[Op], list[str]]:
-    """Return the ops, and the rows of the registry's table."""
-    ops, rows, doc, domain = [], [], [], ""
-    for line in text.splitlines():
-        if line.startswith("## "):
-            doc.append(line.removeprefix("## "))
-        elif line.startswith("domain "):
-            domain = line.removeprefix("domain ")
-        elif line and not line.startswith("#"):
-            match = SIGNATURE.fullmatch(line)
-            assert match, f"bad signature: {line}"
-            name, positional, options, outputs, method = match.groups()
-            groups = map(parse_parameters, (positional, options, outputs))
-            ops.append(Op(name, method or snake_case(name), doc, *groups))
-            rows.append(f'{{"{domain}", "{line.split(" as ")[0]}"}},')
-            doc = []
-    return ops, rows
 
 
 def cpp_type(attribute: Parameter) -> str:
@@ -227,16 +147,8 @@ class OpMethods(ABC):
 '''
 
 
-def write_if_changed(path: Path, parts: list[str]) -> None:
-    """An untouched file spares the build everything that includes it."""
-    text = "\n".join(parts) + "\n"
-    if not path.exists() or path.read_text() != text:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-
-
 def main(table: Path, out: Path) -> None:
-    ops, rows = parse_table(table.read_text())
+    ops = [op for op in read_table(table, {}) if op.doc]
     notice = f"// {NOTICE}"
     options = [cpp_options(op) for op in ops if op.options]
     includes = ["#include <limits>", '#include "plait/attributes.h"']
@@ -251,7 +163,6 @@ def main(table: Path, out: Path) -> None:
         [notice, '#include "builder/op_request.h"', "namespace plait {"]
         + [*map(cpp_definition, ops), "}"],
     )
-    write_if_changed(out / "op_signatures.inc", [notice, *rows])
     write_if_changed(out / "_op_methods.py", [PYTHON_HEAD, "\n\n".join(map(python_method, ops))])
 
 

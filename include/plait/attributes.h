@@ -14,6 +14,8 @@ namespace plait {
 
 class Builder;
 struct AttributeStorage;
+template <class T>
+struct AttributeHandle;
 
 using Ints = std::vector<int64_t>;
 using Floats = std::vector<double>;
@@ -73,6 +75,11 @@ class Attributes {
   const Type& type(std::string_view name) const;
   /// The list, or `fallback` if it is missing or empty.
   Ints ints_or(std::string_view name, Ints fallback) const;
+  /// For plait's own ops, whose attributes have typed handles.
+  template <class T>
+  decltype(auto) operator[](const AttributeHandle<T>& handle) const {
+    return handle.read(*this);
+  }
 
   /// In the order of their names.
   auto begin() const { return entries_.begin(); }

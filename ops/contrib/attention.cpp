@@ -39,13 +39,13 @@ Value unpadded_keys(Builder& b, const Heads& heads) {
 Value total_bias(Builder& b, const Heads& heads, const Attributes& attrs) {
   if (!heads.padding_mask) return heads.bias;
   const DType dtype = heads.q.dtype();
-  const Value penalty = scalar(b, attrs.real("mask_filter_value"), dtype);
+  const Value penalty = scalar(b, attrs[attr::mask_filter_value], dtype);
   return plus_optional(b, b.where(unpadded_keys(b, heads), 0, penalty), heads.bias);
 }
 
 Value attend(Builder& b, const Heads& heads, const Attributes& attrs) {
   Value keep;
-  if (attrs.flag("unidirectional")) {
+  if (attrs[attr::unidirectional]) {
     const Value last_seen = b.add(positions(b, heads.q.dim(2)), heads.past_length);
     keep = b.less_or_equal(positions(b, heads.k.dim(2)), b.unsqueeze(last_seen, {1}));
   }
@@ -57,15 +57,15 @@ Value attend(Builder& b, const Heads& heads, const Attributes& attrs) {
 // `projected` has q, k and v side by side; `past` has the keys and the values stacked.
 Results attend_to_self(Builder& b, const OpCall& c, const Value& projected, const Value& past,
                        Heads heads) {
-  for (const char* option : {"do_rotary", "past_present_share_buffer"}) {
-    require(!c.attrs.flag(option), "{} is not supported", option);
+  for (const auto& option : {attr::do_rotary, attr::past_present_share_buffer}) {
+    require(!c.attrs[option], "{} is not supported", option);
   }
   require_rank(projected, "x", 3);
-  const Ints widths = c.attrs.has("qkv_hidden_sizes") ? c.attrs.ints("qkv_hidden_sizes") : Ints{};
+  const Ints widths = value_or(c.attrs, attr::qkv_hidden_sizes);
   require(widths.empty() || widths.size() == 3, "qkv_hidden_sizes needs 3 sizes, got {}", widths);
   const Dims sizes = widths.empty() ? Dims(3, projected.dim(2) / 3) : to_dims(widths);
   const Results parts = b.split(projected, sizes, {.axis = 2});
-  const int64_t count = c.attrs.integer("num_heads");
+  const int64_t count = c.attrs[attr::num_heads];
   heads.q = to_heads(b, parts[0], count);
   heads.k = to_heads(b, parts[1], count);
   heads.v = to_heads(b, parts[2], count);
@@ -84,7 +84,7 @@ Results attention(Builder& b, const OpCall& c) {
 
 Results quantized_attention(Builder& b, const OpCall& c) {
   enum { X, Weights, Bias, XScale, WeightScale, Mask, XZero, WeightZero, Past };
-  const Value projected = b.op("com.microsoft.MatMulIntegerToFloat",
+  const Value projected = b.op(op::microsoft::MatMulIntegerToFloat,
                                {c.input(X), c.input(Weights), c.input(XScale), c.input(WeightScale),
                                 c.input(XZero), c.input(WeightZero), c.input(Bias)});
   return attend_to_self(b, c, projected, c.input(Past), {.padding_mask = c.input(Mask)});
@@ -110,7 +110,7 @@ Heads separate_heads(Builder& b, const OpCall& c) {
     const Dim end = offset + part.dim(-1);
     if (c.input(Bias)) part = part + b.slice(c.input(Bias), {offset}, {end});
     offset = end;
-    part = to_heads(b, part, c.attrs.integer("num_heads"));
+    part = to_heads(b, part, c.attrs[attr::num_heads]);
   }
   return {parts[Q], parts[K], parts[V]};
 }
@@ -134,26 +134,9 @@ Results multi_head_attention(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_contrib_attention(OpRegistry& r) {
-  const std::string common =
-      "num_heads: int, scale: float = 0.0, unidirectional: bool = false, "
-      "mask_filter_value: float = -10000.0";
-  const std::string projecting =
-      common + ", do_rotary: bool = false, past_present_share_buffer: bool = false";
-  r.define(
-       "com.microsoft.Attention<float>(x, weights, bias?, mask[integer]?, past?, attention_bias?, "
-       "past_length[integer]?; " +
-       projecting + ", qkv_hidden_sizes: ints?, rotary_embedding_dim: int?) -> y, present?")
-      .decompose(attention);
-  r.define(
-       "com.microsoft.QAttention<float>(x[integer], weights[integer], bias, x_scale, weight_scale, "
-       "mask[integer]?, x_zero_point[integer]?, weight_zero_point[integer]?, past?; " +
-       projecting + ") -> y, present?")
-      .decompose(quantized_attention);
-  r.define(
-       "com.microsoft.MultiHeadAttention<float>(q, k?, v?, bias?, mask[integer]?, attention_bias?, "
-       "past_key?, past_value?, past_length[integer]?, cache_indirection[integer]?; " +
-       common + ") -> y, present_key?, present_value?, scores?")
-      .decompose(multi_head_attention);
+  r.define(op::microsoft::Attention).decompose(attention);
+  r.define(op::microsoft::QAttention).decompose(quantized_attention);
+  r.define(op::microsoft::MultiHeadAttention).decompose(multi_head_attention);
 }
 
 }  // namespace plait

@@ -6,13 +6,13 @@ namespace plait {
 namespace {
 
 int64_t checked_bits(const Attributes& attrs) {
-  const int64_t bits = attrs.integer("bits");
+  const int64_t bits = attrs[attr::bits];
   require(bits == 2 || bits == 4 || bits == 8, "bits must be 2, 4 or 8, got {}", bits);
   return bits;
 }
 
-int64_t positive_size(const Attributes& attrs, std::string_view name) {
-  const int64_t size = attrs.integer(name);
+int64_t positive_size(const Attributes& attrs, AttributeHandle<int64_t> name) {
+  const int64_t size = attrs[name];
   require(size > 0, "{} must be positive, got {}", name, size);
   return size;
 }
@@ -42,9 +42,9 @@ Results matmul_n_bits(Builder& b, const OpCall& c) {
   enum { A, Packed, Scales, ZeroPoints, BlockOf, Bias };
   const DType dtype = c.input(A).dtype();
   const int64_t bits = checked_bits(c.attrs);
-  const int64_t block_size = positive_size(c.attrs, "block_size");
-  const Dim rows = positive_size(c.attrs, "N");
-  const Dim columns = positive_size(c.attrs, "K");
+  const int64_t block_size = positive_size(c.attrs, attr::block_size);
+  const Dim rows = positive_size(c.attrs, attr::N);
+  const Dim columns = positive_size(c.attrs, attr::K);
   const Dim blocks = ceil_div(columns, block_size);
 
   const Value scales = b.reshape(c.input(Scales), {rows, blocks});
@@ -75,21 +75,21 @@ constexpr double kCodeBooks[2][16] = {
 // The codes of the whole matrix [N, K] are in a row, the high half of each byte first.
 Results matmul_bitsandbytes(Builder& b, const OpCall& c) {
   enum { A, Packed, Scales };
-  const int64_t book = c.attrs.integer("quant_type");
+  const int64_t book = c.attrs[attr::quant_type];
   require(book == 0 || book == 1, "quant_type must be 0 or 1, got {}", book);
   Floats pairs;
   for (int byte = 0; byte < 256; ++byte) {
     pairs.insert(pairs.end(), {kCodeBooks[book][byte >> 4], kCodeBooks[book][byte & 15]});
   }
   const Tensor table = Tensor({256, 2}, pairs).astype(c.input(A).dtype());
-  const Dims shape = {positive_size(c.attrs, "N"), positive_size(c.attrs, "K")};
-  const Dim block_size = min(product(shape), positive_size(c.attrs, "block_size"));
+  const Dims shape = {positive_size(c.attrs, attr::N), positive_size(c.attrs, attr::K)};
+  const Dim block_size = min(product(shape), positive_size(c.attrs, attr::block_size));
   const Value scales = b.expand(b.reshape(c.input(Scales), {-1, 1}), {block_size});
   const auto matrix = [&](const Value& x) {
     return b.reshape(first_along(b, b.reshape(x, {-1}), 0, product(shape)), shape);
   };
   const Value w = matrix(b.gather(table, c.input(Packed))) * matrix(scales);
-  return b.matmul(c.input(A), c.attrs.flag("transB") ? b.transpose(w, {1, 0}) : w);
+  return b.matmul(c.input(A), c.attrs[attr::transB] ? b.transpose(w, {1, 0}) : w);
 }
 
 // The data has a 4-bit type, or is packed in bytes along its last axis.
@@ -99,8 +99,8 @@ Results gather_block_quantized(Builder& b, const OpCall& c) {
   const int64_t bits = checked_bits(c.attrs);
   const bool in_bytes = c.input(Data).dtype() == DType::UInt8;
   const int rank = c.input(Data).rank();
-  const int gathered = normalize_axis(c.attrs.integer("gather_axis"), rank);
-  int blocked = normalize_axis(c.attrs.integer("quantize_axis"), rank);
+  const int gathered = normalize_axis(c.attrs[attr::gather_axis], rank);
+  int blocked = normalize_axis(c.attrs[attr::quantize_axis], rank);
 
   // Unless it would break up the blocks, gathering first spares decoding the whole table.
   const bool gather_first = gathered != blocked && !(in_bytes && gathered == rank - 1);
@@ -116,7 +116,7 @@ Results gather_block_quantized(Builder& b, const OpCall& c) {
   if (gather_first && blocked > gathered) blocked += c.input(Indices).rank() - 1;
 
   Value y = numbers(Data);
-  const Value block_of = positions(b, y.dim(blocked)) / positive_size(c.attrs, "block_size");
+  const Value block_of = positions(b, y.dim(blocked)) / positive_size(c.attrs, attr::block_size);
   if (c.input(ZeroPoints)) {
     y = y - b.gather(numbers(ZeroPoints), block_of, {.axis = blocked});
   } else if (in_bytes) {
@@ -129,20 +129,9 @@ Results gather_block_quantized(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_contrib_block_quantized(OpRegistry& r) {
-  r.define(
-       "com.microsoft.MatMulNBits<float>(a, packed[uint8], scales, zero_points[numeric]?, "
-       "block_of[integer]?, bias?; K: int, N: int, bits: int = 4, block_size: int, "
-       "accuracy_level: int = 0) -> y")
-      .decompose(matmul_n_bits);
-  r.define(
-       "com.microsoft.MatMulBnb4<float>(a, packed[uint8], scales; K: int, N: int, block_size: int, "
-       "quant_type: int, transB: bool = true, training_mode: bool = false) -> y")
-      .decompose(matmul_bitsandbytes);
-  r.define(
-       "com.microsoft.GatherBlockQuantized<float>(data[integer], indices[integer], scales, "
-       "zero_points[integer]?; gather_axis: int = 0, quantize_axis: int = 1, "
-       "block_size: int = 128, bits: int = 4) -> y")
-      .decompose(gather_block_quantized);
+  r.define(op::microsoft::MatMulNBits).decompose(matmul_n_bits);
+  r.define(op::microsoft::MatMulBnb4).decompose(matmul_bitsandbytes);
+  r.define(op::microsoft::GatherBlockQuantized).decompose(gather_block_quantized);
 }
 
 }  // namespace plait

@@ -16,7 +16,7 @@ Results tanh_gelu(Builder& b, const OpCall& c) {
 }
 
 Results quick_gelu(Builder& b, const OpCall& c) {
-  return b.op("Swish", c.inputs, c.attrs);
+  return b.op(op::Swish, c.inputs, c.attrs);
 }
 
 // With `batch_first`, the axis of rows comes before the batch axes.
@@ -30,65 +30,56 @@ Value as_matrices(Builder& b, const Value& x, bool batch_first, bool transposed)
 
 Results fused_matmul(Builder& b, const OpCall& c) {
   const Value product =
-      b.matmul(as_matrices(b, c.input(0), c.attrs.flag("transBatchA"), c.attrs.flag("transA")),
-               as_matrices(b, c.input(1), c.attrs.flag("transBatchB"), c.attrs.flag("transB")));
-  return c.attrs.real("alpha") == 1 ? product : product * c.attrs.real("alpha");
+      b.matmul(as_matrices(b, c.input(0), c.attrs[attr::transBatchA], c.attrs[attr::transA]),
+               as_matrices(b, c.input(1), c.attrs[attr::transBatchB], c.attrs[attr::transB]));
+  return c.attrs[attr::alpha] == 1 ? product : product * c.attrs[attr::alpha];
 }
 
 Value activate(Builder& b, const Value& x, const Attributes& attrs, const Attributes& parameters) {
-  if (!attrs.has("activation")) return x;
-  choice(attrs, "activation",
-         {"Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Selu", "Sigmoid", "Softplus",
-          "Softsign", "Tanh", "ThresholdedRelu"});
-  const std::string& op = attrs.text("activation");
+  if (!attrs.has(attr::activation)) return x;
+  choice(attrs, attr::activation,
+         {op::Elu, op::HardSigmoid, op::HardSwish, op::LeakyRelu, op::Relu, op::Selu, op::Sigmoid,
+          op::Softplus, op::Softsign, op::Tanh, op::ThresholdedRelu});
+  const std::string& op = attrs[attr::activation];
   return b.op(op, {x}, attributes_for(op, parameters));
 }
 
 Results fused_gemm(Builder& b, const OpCall& c) {
   Attributes parameters;
-  for (const std::string name : {"alpha", "beta", "gamma"}) {
-    if (const Attribute* given = c.attrs.find("activation_" + name)) parameters.set(name, *given);
+  for (const auto& [given, parameter] : {std::pair(attr::activation_alpha_float, attr::alpha),
+                                         {attr::activation_beta_float, attr::beta},
+                                         {attr::activation_gamma, attr::gamma}}) {
+    if (c.attrs.has(given)) parameters.set(parameter, c.attrs[given]);
   }
-  return activate(b, b.op("Gemm", c.inputs, attributes_for("Gemm", c.attrs)), c.attrs, parameters);
+  return activate(b, b.op(op::Gemm, c.inputs, attributes_for(op::Gemm, c.attrs)), c.attrs,
+                  parameters);
 }
 
 Results fused_conv(Builder& b, const OpCall& c) {
   const Value convolved =
-      b.op("Conv", {c.input(0), c.input(1), c.input(2)}, attributes_for("Conv", c.attrs));
+      b.op(op::Conv, {c.input(0), c.input(1), c.input(2)}, attributes_for(op::Conv, c.attrs));
   const Value y = plus_optional(b, convolved, c.input(3));
-  const Floats given =
-      c.attrs.has("activation_params") ? c.attrs.floats("activation_params") : Floats{};
-  if (c.attrs.has("activation") && c.attrs.text("activation") == "Clip") {
+  const Floats given = value_or(c.attrs, attr::activation_params);
+  if (c.attrs.has(attr::activation) && c.attrs[attr::activation] == op::Clip) {
     require(given.size() == 2, "Clip needs two activation_params, got {}", given);
     return b.clip(y, given[0], given[1]);
   }
   Attributes parameters;
-  if (!given.empty()) parameters.set("alpha", given[0]);
-  if (given.size() > 1) parameters.set("beta", given[1]);
+  if (!given.empty()) parameters.set(attr::alpha, given[0]);
+  if (given.size() > 1) parameters.set(attr::beta, given[1]);
   return activate(b, y, c.attrs, parameters);
 }
 
 }  // namespace
 
 void register_contrib_fused(OpRegistry& r) {
-  r.define("com.microsoft.Gelu<float>(x) -> y").decompose(exact_gelu);
-  r.define("com.microsoft.BiasGelu<float>(x, bias) -> y").decompose(exact_gelu);
-  r.define("com.microsoft.FastGelu<float>(x, bias?) -> y").decompose(tanh_gelu);
-  r.define("com.microsoft.QuickGelu<float>(x; alpha: float = 1.702) -> y").decompose(quick_gelu);
-  r.define(
-       "com.microsoft.FusedMatMul<float>(a, b; alpha: float = 1.0, transA: bool = false, "
-       "transB: bool = false, transBatchA: bool = false, transBatchB: bool = false) -> y")
-      .decompose(fused_matmul);
-  r.define(
-       "com.microsoft.FusedGemm<float>(a, b, c?; alpha: float = 1.0, beta: float = 1.0, "
-       "transA: bool = false, transB: bool = false, activation: string?, activation_alpha: float?, "
-       "activation_beta: float?, activation_gamma: float?) -> y")
-      .decompose(fused_gemm);
-  r.define(
-       "com.microsoft.FusedConv<float>(x, w, bias?, addend?; strides: ints?, pads: ints?, "
-       "dilations: ints?, group: int = 1, auto_pad: string = NOTSET, kernel_shape: ints?, "
-       "activation: string?, activation_params: floats?) -> y")
-      .decompose(fused_conv);
+  r.define(op::microsoft::Gelu).decompose(exact_gelu);
+  r.define(op::microsoft::BiasGelu).decompose(exact_gelu);
+  r.define(op::microsoft::FastGelu).decompose(tanh_gelu);
+  r.define(op::microsoft::QuickGelu).decompose(quick_gelu);
+  r.define(op::microsoft::FusedMatMul).decompose(fused_matmul);
+  r.define(op::microsoft::FusedGemm).decompose(fused_gemm);
+  r.define(op::microsoft::FusedConv).decompose(fused_conv);
 }
 
 }  // namespace plait

@@ -19,19 +19,20 @@ Results rotary_embedding(Builder& b, const OpCall& c) {
   enum { X, Positions, Cos, Sin };
   const Value x = c.input(X);
   require(x.rank() == 3 || x.rank() == 4, "x needs 3 or 4 axes, got {}", x.type());
-  require(!c.attrs.flag("is_packed_batching"), "is_packed_batching is not supported");
+  require(!c.attrs[attr::is_packed_batching], "is_packed_batching is not supported");
   Value places = as_type(b, c.input(Positions), DType::Int64);
   if (places.rank() < 2) places = places + positions(b, x.dim(-2));
   places = b.expand(places, {x.dim(0), x.dim(-2)});
 
   const int64_t rotated = rotated_features(c.input(Cos));
   const auto rotate = [&](const Value& heads, const Value& at) -> Value {
-    return b.op("RotaryEmbedding", {heads, c.input(Cos), c.input(Sin), at},
-                {{"interleaved", c.attrs.flag("interleaved")}, {"rotary_embedding_dim", rotated}});
+    return b.op(
+        op::RotaryEmbedding, {heads, c.input(Cos), c.input(Sin), at},
+        {{attr::interleaved, c.attrs[attr::interleaved]}, {attr::rotary_embedding_dim, rotated}});
   };
   if (x.rank() == 4) return rotate(x, places);
   // Each token becomes a sample of one step, which needs no transposing.
-  const int64_t given = c.attrs.integer("num_heads");
+  const int64_t given = c.attrs[attr::num_heads];
   const Dim depth = given > 0 ? x.dim(2) / given : Dim(rotated);
   const Dim heads = given > 0 ? Dim(given) : x.dim(2) / max(rotated, 1);
   const Value tokens = reshape_to(b, x, {x.dim(0) * x.dim(1), heads, 1, depth});
@@ -55,8 +56,8 @@ enum Input {
 
 // q, k and v as [batch, heads, length, depth]. Without k, q holds all three.
 Results grouped_heads(Builder& b, const OpCall& c) {
-  const int64_t heads = c.attrs.integer("num_heads");
-  const int64_t groups = c.attrs.integer("kv_num_heads");
+  const int64_t heads = c.attrs[attr::num_heads];
+  const int64_t groups = c.attrs[attr::kv_num_heads];
   require(groups > 0 && heads > 0 && heads % groups == 0,
           "num_heads ({}) must be a multiple of kv_num_heads ({})", heads, groups);
   if (!c.input(K)) {
@@ -89,10 +90,10 @@ Value in_groups(Builder& b, const Value& x, int64_t groups) {
 Value attend_by_hand(Builder& b, const OpCall& c, const Results& qkv, const Value& bias,
                      const Value& keep) {
   Value scores = attention_scores(b, widen(b, qkv[Q]), widen(b, qkv[K]), given_scale(c.attrs));
-  if (const double cap = c.attrs.real("softcap"); cap > 0) scores = b.tanh(scores / cap) * cap;
+  if (const double cap = c.attrs[attr::softcap]; cap > 0) scores = b.tanh(scores / cap) * cap;
   scores = b.where(keep, plus_optional(b, scores, widen(b, bias)), kNever);
   Value sink;
-  if (c.attrs.integer("smooth_softmax") == 1) sink = scalar(b, 0, scores.dtype());
+  if (c.attrs[attr::smooth_softmax] == 1) sink = scalar(b, 0, scores.dtype());
   if (c.input(Sink)) sink = b.reshape(widen(b, c.input(Sink)), {qkv[Q].dim(1), -1, 1, 1});
   Value weights = b.softmax(scores);
   if (sink) weights = weights * b.sigmoid(b.reduce_log_sum_exp(scores, {-1}) - sink);
@@ -100,7 +101,7 @@ Value attend_by_hand(Builder& b, const OpCall& c, const Results& qkv, const Valu
 }
 
 Results group_query_attention(Builder& b, const OpCall& c) {
-  require(c.attrs.text("k_quant_type") == "NONE" && c.attrs.text("v_quant_type") == "NONE",
+  require(c.attrs[attr::k_quant_type] == "NONE" && c.attrs[attr::v_quant_type] == "NONE",
           "a quantised cache is not supported");
   Results qkv = grouped_heads(b, c);
   const Dims shape = qkv[Q].shape();
@@ -111,28 +112,28 @@ Results group_query_attention(Builder& b, const OpCall& c) {
   const Value start = b.where(b.equal(total, length), 0, ends - length);
   const Value places = b.unsqueeze(start, {1}) + positions(b, length);
 
-  if (c.attrs.flag("do_rotary")) {
-    const Attributes attrs = {{"interleaved", c.attrs.flag("rotary_interleaved")}};
+  if (c.attrs[attr::do_rotary]) {
+    const Attributes attrs = {{attr::interleaved, c.attrs[attr::rotary_interleaved]}};
     const Value angles = c.input(Positions) ? c.input(Positions) : places;
     for (const Input i : {Q, K}) {
-      qkv[i] = b.op("com.microsoft.RotaryEmbedding", {qkv[i], angles, c.input(Cos), c.input(Sin)},
-                    attrs);
+      qkv[i] =
+          b.op(op::microsoft::RotaryEmbedding, {qkv[i], angles, c.input(Cos), c.input(Sin)}, attrs);
     }
   }
   const Value keys = updated_cache(b, c.input(PastKey), qkv[K], start, total);
   const Value values = updated_cache(b, c.input(PastValue), qkv[V], start, total);
-  const int64_t groups = c.attrs.integer("kv_num_heads");
+  const int64_t groups = c.attrs[attr::kv_num_heads];
   qkv = {in_groups(b, qkv[Q], groups), b.unsqueeze(b.slice(keys, {0}, total, {2}), {2}),
          b.unsqueeze(b.slice(values, {0}, total, {2}), {2})};
 
   const Value age = b.unsqueeze(places, {1, 2, 4}) - positions(b, qkv[K].dim(3));
   Value keep = b.greater_or_equal(age, 0);
-  if (const int64_t window = c.attrs.integer("local_window_size"); window > 0) {
+  if (const int64_t window = c.attrs[attr::local_window_size]; window > 0) {
     keep = b.logical_and(keep, b.less(age, window));
   }
   const Value bias = in_groups(b, c.input(Bias), groups);
   const bool is_plain =
-      c.attrs.real("softcap") <= 0 && c.attrs.integer("smooth_softmax") != 1 && !c.input(Sink);
+      c.attrs[attr::softcap] <= 0 && c.attrs[attr::smooth_softmax] != 1 && !c.input(Sink);
   const Value y = is_plain ? b.scaled_dot_product_attention(qkv[Q], qkv[K], qkv[V], bias, keep,
                                                             {.scale = given_scale(c.attrs)})
                            : attend_by_hand(b, c, qkv, bias, keep);
@@ -142,20 +143,8 @@ Results group_query_attention(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_contrib_grouped_attention(OpRegistry& r) {
-  r.define(
-       "com.microsoft.RotaryEmbedding<float>(x, positions[integer], cos, sin; "
-       "interleaved: bool = false, num_heads: int = 0, rotary_embedding_dim: int = 0, "
-       "is_packed_batching: bool = false, scale: float?) -> y")
-      .decompose(rotary_embedding);
-  r.define(
-       "com.microsoft.GroupQueryAttention<float>(q, k?, v?, past_key?, past_value?, "
-       "last_positions[integer], total_length[integer], cos?, sin?, positions[integer]?, "
-       "attention_bias?, sink?; num_heads: int, kv_num_heads: int, scale: float = 0.0, "
-       "softcap: float = 0.0, local_window_size: int = -1, do_rotary: bool = false, "
-       "rotary_interleaved: bool = false, smooth_softmax: int = -1, qk_output: int = 0, "
-       "k_quant_type: string = NONE, v_quant_type: string = NONE, kv_cache_bit_width: int?) "
-       "-> y, present_key, present_value")
-      .decompose(group_query_attention);
+  r.define(op::microsoft::RotaryEmbedding).decompose(rotary_embedding);
+  r.define(op::microsoft::GroupQueryAttention).decompose(group_query_attention);
 }
 
 }  // namespace plait

@@ -14,20 +14,20 @@ Results with_statistics(Builder& b, const OpCall& c, const Value& y, const Value
   const Value mean = b.reduce_mean(x, {-1});
   const Value deviation = centred ? x - mean : x;
   const Value variance = b.reduce_mean(deviation * deviation, {-1});
-  return {y, mean, b.reciprocal(b.sqrt(variance + c.attrs.real("epsilon"))), sum};
+  return {y, mean, b.reciprocal(b.sqrt(variance + c.attrs[attr::epsilon])), sum};
 }
 
 Results skip_layer_norm(Builder& b, const OpCall& c) {
   enum { X, Skip, Scale, Shift, Bias };
   const Value sum = plus_optional(b, c.input(X), c.input(Bias)) + c.input(Skip);
-  const Value y = b.op("LayerNormalization", {sum, c.input(Scale), c.input(Shift)}, c.attrs);
+  const Value y = b.op(op::LayerNormalization, {sum, c.input(Scale), c.input(Shift)}, c.attrs);
   return with_statistics(b, c, y, sum, true);
 }
 
 Results skip_rms_norm(Builder& b, const OpCall& c) {
   enum { X, Skip, Scale, Bias };
   const Value sum = plus_optional(b, c.input(X), c.input(Bias)) + c.input(Skip);
-  const Value y = b.op("RMSNormalization", {sum, c.input(Scale)}, c.attrs);
+  const Value y = b.op(op::RMSNormalization, {sum, c.input(Scale)}, c.attrs);
   return with_statistics(b, c, y, sum, false);
 }
 
@@ -39,8 +39,8 @@ Results embed_layer_norm(Builder& b, const OpCall& c) {
   const Value places = c.input(PlaceIds) ? c.input(PlaceIds) : positions(b, ids.dim(1));
   Value sum = b.gather(c.input(Words), ids) + b.gather(c.input(Places), places);
   if (c.input(SegmentIds)) sum = sum + b.gather(c.input(Segments), c.input(SegmentIds));
-  const Value y = b.op("LayerNormalization", {sum, c.input(Scale), c.input(Shift)},
-                       {{"epsilon", c.attrs.real("epsilon")}});
+  const Value y = b.op(op::LayerNormalization, {sum, c.input(Scale), c.input(Shift)},
+                       {{attr::epsilon, c.attrs[attr::epsilon]}});
   if (!c.input(Mask)) return {y, filled(b, {ids.dim(0)}, 0, DType::Int32), sum};
   const Value is_token = b.cast(b.equal(c.input(Mask), 1), DType::Int32);
   return {y, b.reduce_sum(is_token, {1}, {.keepdims = false}), sum};
@@ -61,26 +61,10 @@ Results quantized_embed_layer_norm(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_contrib_normalization(OpRegistry& r) {
-  r.define(
-       "com.microsoft.SkipLayerNormalization<float>(x, skip, scale, shift?, bias?; "
-       "epsilon: float = 1e-12) -> y, mean[float32]?, inverse_deviation[float32]?, sum?")
-      .decompose(skip_layer_norm);
-  r.define(
-       "com.microsoft.SkipSimplifiedLayerNormalization<float>(x, skip, scale, bias?; "
-       "epsilon: float = 1e-12) -> y, mean[float32]?, inverse_deviation[float32]?, sum?")
-      .decompose(skip_rms_norm);
-  r.define(
-       "com.microsoft.EmbedLayerNormalization<float>(ids[integer], segment_ids[integer]?, words, "
-       "places, segments?, scale, shift, mask[integer]?, position_ids[integer]?; "
-       "epsilon: float = 1e-12, mask_index_type: int?) -> y, lengths[int32]?, sum?")
-      .decompose(embed_layer_norm);
-  r.define(
-       "com.microsoft.QEmbedLayerNormalization<float32>(ids[integer], segment_ids[integer]?, "
-       "words[integer], places[integer], segments[integer]?, scale[integer], shift[integer], "
-       "mask[integer]?, words_scale, places_scale, segments_scale?, scale_scale, shift_scale, "
-       "words_zero[integer], places_zero[integer], segments_zero[integer]?, scale_zero[integer], "
-       "shift_zero[integer]; epsilon: float = 1e-12, mask_index_type: int?) -> y, lengths[int32]?")
-      .decompose(quantized_embed_layer_norm);
+  r.define(op::microsoft::SkipLayerNormalization).decompose(skip_layer_norm);
+  r.define(op::microsoft::SkipSimplifiedLayerNormalization).decompose(skip_rms_norm);
+  r.define(op::microsoft::EmbedLayerNormalization).decompose(embed_layer_norm);
+  r.define(op::microsoft::QEmbedLayerNormalization).decompose(quantized_embed_layer_norm);
 }
 
 }  // namespace plait

@@ -32,8 +32,8 @@ Value from_heads(Builder& b, const Value& x) {
 }
 
 std::optional<double> given_scale(const Attributes& attrs) {
-  if (attrs.real("scale") == 0) return std::nullopt;
-  return attrs.real("scale");
+  if (attrs[attr::scale] == 0) return std::nullopt;
+  return attrs[attr::scale];
 }
 
 Value attention_scores(Builder& b, const Value& q, const Value& k, std::optional<double> scale) {

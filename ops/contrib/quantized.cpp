@@ -19,9 +19,9 @@ Value requantized(Builder& b, const OpCall& c, const Value& y, size_t scale) {
 }
 
 // The standard op of that name, between dequantising its operands and quantising its result.
-Decomposition in_floats(std::string op, size_t operand_count) {
+Decomposition in_floats(OpHandle op, size_t operand_count) {
   return [=](Builder& b, const OpCall& c) -> Results {
-    const bool channels_last = c.attrs.has("channels_last") && c.attrs.flag("channels_last");
+    const bool channels_last = c.attrs.has(attr::channels_last) && c.attrs[attr::channels_last];
     std::vector<Value> operands;
     for (size_t i = 0; i < operand_count; ++i) operands.push_back(dequantized(b, c, 3 * i));
     if (channels_last) {
@@ -37,8 +37,8 @@ Decomposition in_floats(std::string op, size_t operand_count) {
 
 Results quantized_softmax(Builder& b, const OpCall& c) {
   const Value x = dequantized(b, c, 0);
-  const int64_t axis = c.attrs.integer("axis");
-  if (c.attrs.integer("opset") >= 13) return requantized(b, c, b.softmax(x, {.axis = axis}), 3);
+  const int64_t axis = c.attrs[attr::axis];
+  if (c.attrs[attr::opset] >= 13) return requantized(b, c, b.softmax(x, {.axis = axis}), 3);
   return requantized(b, c, reshape_like(b, b.softmax(b.flatten(x, {.axis = axis})), x), 3);
 }
 
@@ -46,7 +46,7 @@ Results quantized_concat(Builder& b, const OpCall& c) {
   require(c.inputs.size() % 3 == 2, "needs a scale and a zero point for each tensor");
   std::vector<Value> parts;
   for (size_t i = 2; i < c.inputs.size(); i += 3) parts.push_back(dequantized(b, c, i));
-  return requantized(b, c, b.concat(parts, c.attrs.integer("axis")), 0);
+  return requantized(b, c, b.concat(parts, c.attrs[attr::axis]), 0);
 }
 
 Results quantized_where(Builder& b, const OpCall& c) {
@@ -63,20 +63,20 @@ Results matmul_integer_to_float(Builder& b, const OpCall& c) {
 
 Results dynamic_quantize_matmul(Builder& b, const OpCall& c) {
   enum { A, B, BScale, BZero, Bias };
-  const Results a = b.op("DynamicQuantizeLinear", {c.input(A)});
-  return b.op("com.microsoft.MatMulIntegerToFloat",
+  const Results a = b.op(op::DynamicQuantizeLinear, {c.input(A)});
+  return b.op(op::microsoft::MatMulIntegerToFloat,
               {a[0], c.input(B), a[1], c.input(BScale), a[2], c.input(BZero), c.input(Bias)});
 }
 
 // The bias is in the units of the integer product. Without a scale for it, the result is float.
 Results quantized_gemm(Builder& b, const OpCall& c) {
   enum { A, AScale, AZero, B, BScale, BZero, Bias, YScale };
-  const auto matrix = [&](int input, std::string_view flag) {
-    return c.attrs.flag(flag) ? b.transpose(c.input(input), {1, 0}) : c.input(input);
+  const auto matrix = [&](int input, AttributeHandle<bool> flag) {
+    return c.attrs[flag] ? b.transpose(c.input(input), {1, 0}) : c.input(input);
   };
-  const Value sums =
-      b.matmul_integer(matrix(A, "transA"), matrix(B, "transB"), c.input(AZero), c.input(BZero));
-  const Value scale = c.input(AScale) * c.input(BScale) * c.attrs.real("alpha");
+  const Value sums = b.matmul_integer(matrix(A, attr::transA), matrix(B, attr::transB),
+                                      c.input(AZero), c.input(BZero));
+  const Value scale = c.input(AScale) * c.input(BScale) * c.attrs[attr::alpha];
   const Value y = b.cast(plus_optional(b, sums, c.input(Bias)), DType::Float32) * scale;
   return c.input(YScale) ? requantized(b, c, y, YScale) : y;
 }
@@ -94,72 +94,32 @@ Results dynamic_quantize_lstm(Builder& b, const OpCall& c) {
   std::vector<Value> inputs(c.inputs.begin(), c.inputs.begin() + WScale);
   inputs[W] = weights(W, WScale, WZero);
   inputs[R] = weights(R, RScale, RZero);
-  return b.op("LSTM", inputs, c.attrs);
-}
-
-void define_in_floats(OpRegistry& r, const std::string& op, size_t operand_count,
-                      const std::string& attributes = "") {
-  const std::string second = operand_count == 2 ? "b, b_scale[float], b_zero_point?, " : "";
-  r.define("com.microsoft.QLinear" + op + "<int8|uint8>(a, a_scale[float], a_zero_point?, " +
-           second + "y_scale[float], y_zero_point?" + attributes + ") -> y")
-      .decompose(in_floats(op, operand_count));
+  return b.op(op::LSTM, inputs, c.attrs);
 }
 
 }  // namespace
 
 void register_contrib_quantized(OpRegistry& r) {
-  define_in_floats(r, "Add", 2);
-  define_in_floats(r, "Mul", 2);
-  define_in_floats(r, "Sigmoid", 1);
-  define_in_floats(r, "LeakyRelu", 1, "; alpha: float = 0.01");
-  define_in_floats(r, "GlobalAveragePool", 1, "; channels_last: bool = false");
-  define_in_floats(r, "AveragePool", 1,
-                   "; kernel_shape: ints, strides: ints?, pads: ints?, ceil_mode: bool = false, "
-                   "count_include_pad: bool = false, auto_pad: string = NOTSET, "
-                   "channels_last: bool = false");
-  r.define(
-       "com.microsoft.QLinearSoftmax<int8|uint8>(x, x_scale[float], x_zero_point?, y_scale[float], "
-       "y_zero_point; axis: int = -1, opset: int) -> y")
-      .decompose(quantized_softmax);
-  r.define(
-       "com.microsoft.QLinearConcat<int8|uint8>(y_scale[float], y_zero_point, "
-       "operands[numeric]...; axis: int) -> y")
-      .decompose(quantized_concat);
-  r.define(
-       "com.microsoft.QLinearWhere<int8|uint8>(condition[bool], a, a_scale[float], a_zero_point, "
-       "b, b_scale[float], b_zero_point, y_scale[float], y_zero_point) -> y")
-      .decompose(quantized_where);
-  r.define(
-       "com.microsoft.QGemm<float32>(a[integer], a_scale, a_zero_point[integer], b[integer], "
-       "b_scale, b_zero_point[integer], bias[int32]?, y_scale?, y_zero_point[integer]?; "
-       "alpha: float = 1.0, transA: bool = false, transB: bool = false) -> y[numeric]")
-      .decompose(quantized_gemm);
-  r.define(
-       "com.microsoft.MatMulIntegerToFloat<float>(a[integer], b[integer], a_scale, b_scale, "
-       "a_zero_point[integer]?, b_zero_point[integer]?, bias?) -> y")
-      .decompose(matmul_integer_to_float);
-  r.define(
-       "com.microsoft.DynamicQuantizeMatMul<float32>(a, b[integer], b_scale, "
-       "b_zero_point[integer]?, bias?) -> y")
-      .decompose(dynamic_quantize_matmul);
-  r.define(
-       "com.microsoft.DynamicQuantizeLSTM<float32>(x, w[integer], r[integer], bias?, "
-       "lengths[integer]?, initial_h?, initial_c?, peepholes?, w_scale, w_zero_point[integer], "
-       "r_scale, r_zero_point[integer]; direction: string = forward, hidden_size: int?, "
-       "input_forget: bool = false, activations: strings?, activation_alpha: floats?, "
-       "activation_beta: floats?, clip: float?) -> y, last_h, last_c")
-      .decompose(dynamic_quantize_lstm);
+  r.define(op::microsoft::QLinearAdd).decompose(in_floats(op::Add, 2));
+  r.define(op::microsoft::QLinearMul).decompose(in_floats(op::Mul, 2));
+  r.define(op::microsoft::QLinearSigmoid).decompose(in_floats(op::Sigmoid, 1));
+  r.define(op::microsoft::QLinearLeakyRelu).decompose(in_floats(op::LeakyRelu, 1));
+  r.define(op::microsoft::QLinearGlobalAveragePool).decompose(in_floats(op::GlobalAveragePool, 1));
+  r.define(op::microsoft::QLinearAveragePool).decompose(in_floats(op::AveragePool, 1));
+  r.define(op::microsoft::QLinearSoftmax).decompose(quantized_softmax);
+  r.define(op::microsoft::QLinearConcat).decompose(quantized_concat);
+  r.define(op::microsoft::QLinearWhere).decompose(quantized_where);
+  r.define(op::microsoft::QGemm).decompose(quantized_gemm);
+  r.define(op::microsoft::MatMulIntegerToFloat).decompose(matmul_integer_to_float);
+  r.define(op::microsoft::DynamicQuantizeMatMul).decompose(dynamic_quantize_matmul);
+  r.define(op::microsoft::DynamicQuantizeLSTM).decompose(dynamic_quantize_lstm);
   // These came before the standard's own had 16-bit and 4-bit types.
-  r.define(
-       "com.microsoft.QuantizeLinear<float>(x, scale, zero_point[integer]?; axis: int = 1) "
-       "-> y[integer]")
-      .decompose(
-          [](Builder& b, const OpCall& c) { return b.op("QuantizeLinear", c.inputs, c.attrs); });
-  r.define(
-       "com.microsoft.DequantizeLinear<float>(x[integer], scale, zero_point[integer]?; "
-       "axis: int = 1) -> y")
-      .decompose(
-          [](Builder& b, const OpCall& c) { return b.op("DequantizeLinear", c.inputs, c.attrs); });
+  r.define(op::microsoft::QuantizeLinear).decompose([](Builder& b, const OpCall& c) {
+    return b.op(op::QuantizeLinear, c.inputs, c.attrs);
+  });
+  r.define(op::microsoft::DequantizeLinear).decompose([](Builder& b, const OpCall& c) {
+    return b.op(op::DequantizeLinear, c.inputs, c.attrs);
+  });
 }
 
 }  // namespace plait

@@ -18,7 +18,7 @@ int loop_levels(const Graph& graph) {
   int levels = 0;
   for (const Node& node : graph.nodes) {
     if (!node.op->has_bodies()) continue;
-    const bool is_loop = node.op->name() == "Loop" || node.op->name() == "Scan";
+    const bool is_loop = node.op->is(op::Loop) || node.op->is(op::Scan);
     for (const AttributeSpec& attribute : node.op->signature.attributes) {
       if (attribute.kind != AttributeKind::Graph) continue;
       levels = std::max(levels, is_loop + loop_levels(body_of(node.attrs, attribute.name)));
@@ -98,7 +98,7 @@ bool may_agree(const Type& a, const Type& b) {
   return a.dtype == b.dtype && (a.kind == b.kind || a.kind == Kind::None || b.kind == Kind::None);
 }
 
-std::vector<Fact> body_outputs(const ShapeContext& c, std::string_view name,
+std::vector<Fact> body_outputs(const ShapeContext& c, AttributeName name,
                                std::vector<Fact> arguments, Faults faults) {
   const Graph& body = body_of(c.attrs(), name);
   const size_t formals = body.inputs.size() - captures_of(c).size();
@@ -126,9 +126,9 @@ IterationFacts settle_iterations(const ShapeContext& c, std::vector<Fact> first,
   for (Fact& fact : carried_inputs) {
     if (!is_empty_sequence(fact)) fact = Type(fact);
   }
-  const int passes = loop_levels(body_of(c.attrs(), "body")) < kMaxRepeatedLevels ? kMaxPasses : 1;
+  const int passes = loop_levels(c.attrs()[attr::body]) < kMaxRepeatedLevels ? kMaxPasses : 1;
   for (int pass = 0; pass < passes; ++pass) {
-    facts.outputs = body_outputs(c, "body", facts.inputs, Faults::Defer);
+    facts.outputs = body_outputs(c, attr::body, facts.inputs, Faults::Defer);
     if (!widen(facts, carried)) return facts;
   }
   for (Fact& fact : carried_inputs) fact = without_shape(fact);
@@ -145,7 +145,7 @@ Fact final_fact(const IterationFacts& facts, Carried carried, int i) {
 
 ScannedOutputs::ScannedOutputs(const KernelContext& c, int first)
     : context_(c),
-      body_(body_of(c.attrs(), "body")),
+      body_(c.attrs()[attr::body]),
       first_(first),
       items_(body_.outputs.size() - first) {}
 

@@ -30,7 +30,7 @@ bool may_agree(const Type& a, const Type& b);
 
 /// The facts of the named body's outputs, given those of its own inputs. Throws unless these agree
 /// with the body in number and type.
-std::vector<Fact> body_outputs(const ShapeContext& c, std::string_view body,
+std::vector<Fact> body_outputs(const ShapeContext& c, AttributeName body,
                                std::vector<Fact> arguments, Faults faults);
 
 /// The values that each iteration of a loop hands to the next: where they are among the body's

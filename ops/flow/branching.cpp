@@ -21,11 +21,11 @@ std::vector<Fact> call_arguments(const ShapeContext& c, std::string_view /*body*
 }
 
 int call_output_count(const ShapeContext& c) {
-  return static_cast<int>(body_of(c.attrs(), "callee").outputs.size());
+  return static_cast<int>(c.attrs()[attr::callee].outputs.size());
 }
 
 void call_shape(ShapeContext& c) {
-  const Graph& callee = body_of(c.attrs(), "callee");
+  const Graph& callee = c.attrs()[attr::callee];
   const int formals = static_cast<int>(callee.inputs.size() - captures_of(c).size());
   require(formals == c.input_count(), "the callee takes {} arguments, got {}", formals,
           c.input_count());
@@ -38,15 +38,16 @@ void call_shape(ShapeContext& c) {
     require(may_equal(needed, *argument.shape), "argument {} needs to be {}, got {}", i, formal,
             argument);
   }
-  set_output_facts(c, body_outputs(c, "callee", call_arguments(c, "callee"), Faults::Raise));
+  set_output_facts(c,
+                   body_outputs(c, attr::callee, call_arguments(c, attr::callee), Faults::Raise));
 }
 
 void call_kernel(KernelContext& c) {
-  set_outputs(c, host_of(c).run_body("callee", input_tensors(c, 0, c.input_count())));
+  set_outputs(c, host_of(c).run_body(attr::callee, input_tensors(c, 0, c.input_count())));
 }
 
-const char* branch_for(const Tensor& condition) {
-  return condition.item<bool>() ? "then_branch" : "else_branch";
+AttributeName branch_for(const Tensor& condition) {
+  return condition.item<bool>() ? attr::then_branch : attr::else_branch;
 }
 
 std::vector<Fact> no_arguments(const ShapeContext&, std::string_view /*body*/) {
@@ -54,8 +55,8 @@ std::vector<Fact> no_arguments(const ShapeContext&, std::string_view /*body*/) {
 }
 
 int if_output_count(const ShapeContext& c) {
-  const size_t count = body_of(c.attrs(), "then_branch").outputs.size();
-  const size_t other = body_of(c.attrs(), "else_branch").outputs.size();
+  const size_t count = c.attrs()[attr::then_branch].outputs.size();
+  const size_t other = c.attrs()[attr::else_branch].outputs.size();
   require(count == other, "the branches need equally many outputs, got {} and {}", count, other);
   return static_cast<int>(count);
 }
@@ -66,8 +67,8 @@ void if_shape(ShapeContext& c) {
   if (c.knows_value(0)) {
     return set_output_facts(c, body_outputs(c, branch_for(c.value(0)), {}, Faults::Defer));
   }
-  std::vector<Fact> facts = body_outputs(c, "then_branch", {}, Faults::Defer);
-  const std::vector<Fact> others = body_outputs(c, "else_branch", {}, Faults::Defer);
+  std::vector<Fact> facts = body_outputs(c, attr::then_branch, {}, Faults::Defer);
+  const std::vector<Fact> others = body_outputs(c, attr::else_branch, {}, Faults::Defer);
   for (int i = 0; i < count; ++i) {
     const Type &one = facts[i], &other = others[i];
     require(may_agree(one, other), "output {} is {} in one branch and {} in the other", i, one,
@@ -84,13 +85,13 @@ void if_kernel(KernelContext& c) {
 }  // namespace
 
 void register_branching_ops(OpRegistry& r) {
-  as_op(r.define("Call"))
+  as_op(r.define(op::Call))
       .bodies(call_arguments)
       .output_count(call_output_count)
       .shape(call_shape)
       .kernel(call_kernel)
       .with(Trait::MakesOutputs);
-  as_op(r.define("If"))
+  as_op(r.define(op::If))
       .bodies(no_arguments)
       .output_count(if_output_count)
       .shape(if_shape)

@@ -43,7 +43,7 @@ std::vector<Fact> counter_facts(const Graph& body) {
 }
 
 IterationFacts loop_facts(const ShapeContext& c) {
-  const Graph& body = body_of(c.attrs(), "body");
+  const Graph& body = c.attrs()[attr::body];
   const Carried carried = carried_values(c);
   const size_t formals = body.inputs.size() - captures_of(c).size();
   require(formals == c.input_count(),
@@ -62,7 +62,7 @@ std::vector<Fact> loop_arguments(const ShapeContext& c, std::string_view /*body*
 }
 
 int loop_output_count(const ShapeContext& c) {
-  return static_cast<int>(body_of(c.attrs(), "body").outputs.size()) - 1;
+  return static_cast<int>(c.attrs()[attr::body].outputs.size()) - 1;
 }
 
 bool is_known_as(const Fact& condition, bool truth) {
@@ -101,7 +101,7 @@ void loop_shape(ShapeContext& c) {
 }
 
 void loop_kernel(KernelContext& c) {
-  const Graph& body = body_of(c.attrs(), "body");
+  const Graph& body = c.attrs()[attr::body];
   const int64_t trips =
       c.has_input(kTripCount) ? c.ints(kTripCount).at(0) : std::numeric_limits<int64_t>::max();
   const Tensor still_true = true_condition(body);
@@ -117,7 +117,7 @@ void loop_kernel(KernelContext& c) {
   for (; iteration < trips && goes_on(); ++iteration) {
     state[0] = still_true;
     state.insert(state.begin(), Tensor(iteration_shape, {iteration}));
-    state = host_of(c).run_body("body", std::move(state));
+    state = host_of(c).run_body(attr::body, std::move(state));
     scanned.add(state);
   }
   state.erase(state.begin());
@@ -134,7 +134,7 @@ void loop_kernel(KernelContext& c) {
 }  // namespace
 
 void register_loop_op(OpRegistry& r) {
-  as_op(r.define("Loop"))
+  as_op(r.define(op::Loop))
       .bodies(loop_arguments)
       .output_count(loop_output_count)
       .shape(loop_shape)

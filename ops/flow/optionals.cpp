@@ -6,8 +6,8 @@ namespace plait {
 namespace {
 
 void optional_shape(ShapeContext& c) {
-  require(c.has_input(0) || c.attrs().has("type"), "needs a value, or the type of one");
-  c.output() = c.has_input(0) ? static_cast<const Type&>(c.input(0)) : c.attrs().type("type");
+  require(c.has_input(0) || c.attrs().has(attr::type), "needs a value, or the type of one");
+  c.output() = c.has_input(0) ? static_cast<const Type&>(c.input(0)) : c.attrs()[attr::type];
   c.output().optional = true;
 }
 
@@ -38,9 +38,9 @@ void get_element_kernel(KernelContext& c) {
 }  // namespace
 
 void register_optional_ops(OpRegistry& r) {
-  r.define("Optional").shape(optional_shape).kernel(optional_kernel).with(Trait::MakesOutputs);
-  r.define("OptionalHasElement").shape(has_element_shape).kernel(has_element_kernel);
-  r.define("OptionalGetElement")
+  r.define(op::Optional).shape(optional_shape).kernel(optional_kernel).with(Trait::MakesOutputs);
+  r.define(op::OptionalHasElement).shape(has_element_shape).kernel(has_element_kernel);
+  r.define(op::OptionalGetElement)
       .shape(get_element_shape)
       .kernel(get_element_kernel)
       .with(Trait::MakesOutputs);

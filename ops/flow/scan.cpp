@@ -10,14 +10,14 @@ namespace {
 // The attributes, checked, with an axis and a direction for each scanned input and output.
 struct ScanLayout {
   ScanLayout(const Attributes& attrs, int input_count) {
-    const int64_t inputs = attrs.integer("num_scan_inputs");
+    const int64_t inputs = attrs[attr::num_scan_inputs];
     require(inputs >= 1 && inputs <= input_count,
             "num_scan_inputs needs to be from 1 to {}, got {}", input_count, inputs);
     states = input_count - static_cast<int>(inputs);
-    const int64_t outputs = std::ssize(body_of(attrs, "body").outputs) - states;
+    const int64_t outputs = std::ssize(attrs[attr::body].outputs) - states;
     require(outputs >= 0, "the body needs to give {} states, but has {} outputs", states,
             outputs + states);
-    const auto list = [&](std::string_view name, int64_t count) {
+    const auto list = [&](AttributeHandle<Ints> name, int64_t count) {
       Ints values = attrs.ints_or(name, Ints(count));
       require(std::ssize(values) == count, "{} needs {} entries, got {}", name, count, values);
       for (const int64_t value : values) {
@@ -26,10 +26,10 @@ struct ScanLayout {
       }
       return values;
     };
-    input_axes = list("scan_input_axes", inputs);
-    input_reversed = list("scan_input_directions", inputs);
-    output_axes = list("scan_output_axes", outputs);
-    output_reversed = list("scan_output_directions", outputs);
+    input_axes = list(attr::scan_input_axes, inputs);
+    input_reversed = list(attr::scan_input_directions, inputs);
+    output_axes = list(attr::scan_output_axes, outputs);
+    output_reversed = list(attr::scan_output_directions, outputs);
   }
 
   Carried carried() const { return {.first_input = 0, .first_output = 0, .count = states}; }
@@ -66,7 +66,7 @@ std::vector<Fact> scan_arguments(const ShapeContext& c, std::string_view /*body*
 }
 
 int scan_output_count(const ShapeContext& c) {
-  return static_cast<int>(body_of(c.attrs(), "body").outputs.size());
+  return static_cast<int>(c.attrs()[attr::body].outputs.size());
 }
 
 void scan_shape(ShapeContext& c) {
@@ -98,7 +98,7 @@ void scan_kernel(KernelContext& c) {
       state.push_back(slice_at(input, normalize_axis(layout.input_axes[i], input.rank()),
                                layout.input_reversed[i] ? steps - 1 - step : step));
     }
-    state = host_of(c).run_body("body", std::move(state));
+    state = host_of(c).run_body(attr::body, std::move(state));
     scanned.add(state);
   }
   for (int i = 0; i < scanned.count(); ++i)
@@ -109,7 +109,7 @@ void scan_kernel(KernelContext& c) {
 }  // namespace
 
 void register_scan_op(OpRegistry& r) {
-  as_op(r.define("Scan"))
+  as_op(r.define(op::Scan))
       .bodies(scan_arguments)
       .output_count(scan_output_count)
       .shape(scan_shape)

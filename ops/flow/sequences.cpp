@@ -29,12 +29,12 @@ int64_t position_in(const KernelContext& c, int input, bool inserts) {
 }
 
 void empty_shape(ShapeContext& c) {
-  c.output() = sequence_of({c.attrs().dtype("dtype")});
+  c.output() = sequence_of({c.attrs()[attr::dtype]});
   c.output().elements.emplace();
 }
 
 void empty_kernel(KernelContext& c) {
-  c.set_output(0, Tensor::sequence(c.attrs().dtype("dtype"), {}));
+  c.set_output(0, Tensor::sequence(c.attrs()[attr::dtype], {}));
 }
 
 void construct_shape(ShapeContext& c) {
@@ -107,10 +107,10 @@ void length_kernel(KernelContext& c) {
 void split_shape(ShapeContext& c) {
   c.output() = sequence_of({c.dtype(0)});
   Dims shape = c.shape(0);
-  const auto size = shape.begin() + normalize_axis(c.attrs().integer("axis"), c.rank(0));
+  const auto size = shape.begin() + normalize_axis(c.attrs()[attr::axis], c.rank(0));
   if (c.has_input(1)) {
     *size = Dim::unknown();
-  } else if (c.attrs().flag("keepdims")) {
+  } else if (c.attrs()[attr::keepdims]) {
     *size = 1;
   } else {
     shape.erase(size);
@@ -136,8 +136,8 @@ Ints part_sizes(const Tensor& given, int64_t total) {
 
 void split_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
-  const int axis = normalize_axis(c.attrs().integer("axis"), x.rank());
-  const bool keeps_axis = c.has_input(1) || c.attrs().flag("keepdims");
+  const int axis = normalize_axis(c.attrs()[attr::axis], x.rank());
+  const bool keeps_axis = c.has_input(1) || c.attrs()[attr::keepdims];
   const Tensor sizes = c.has_input(1) ? c.input(1) : Tensor::scalar<int64_t>(1);
   std::vector<Tensor> items;
   int64_t offset = 0;
@@ -149,9 +149,9 @@ void split_kernel(KernelContext& c) {
 }
 
 void concat_shape(ShapeContext& c) {
-  const int64_t axis = c.attrs().integer("axis");
+  const int64_t axis = c.attrs()[attr::axis];
   c.output() = item_of(c.input(0));
-  if (c.attrs().flag("new_axis")) {
+  if (c.attrs()[attr::new_axis]) {
     c.output() = stacked_fact(c.output(), Dim::unknown(), axis);
   } else if (c.output().shape) {
     (*c.output().shape)[normalize_axis(axis, c.rank(0))] = Dim::unknown();
@@ -161,8 +161,8 @@ void concat_shape(ShapeContext& c) {
 void concat_kernel(KernelContext& c) {
   const std::vector<Tensor>& items = c.input(0).items();
   require(!items.empty(), "cannot join the items of an empty sequence");
-  const int64_t axis = c.attrs().integer("axis");
-  c.set_output(0, c.attrs().flag("new_axis") ? stack(items, axis) : concatenate(items, axis));
+  const int64_t axis = c.attrs()[attr::axis];
+  c.set_output(0, c.attrs()[attr::new_axis] ? stack(items, axis) : concatenate(items, axis));
 }
 
 // The body gets an item of each sequence, and any other input whole.
@@ -175,14 +175,15 @@ std::vector<Fact> map_arguments(const ShapeContext& c, std::string_view /*body*/
 }
 
 int map_output_count(const ShapeContext& c) {
-  return static_cast<int>(body_of(c.attrs(), "body").outputs.size());
+  return static_cast<int>(c.attrs()[attr::body].outputs.size());
 }
 
 void map_shape(ShapeContext& c) {
   const Type& first = c.input(0);
   require(first.kind == Kind::Sequence || first.dtype == DType::Undefined,
           "the first input needs to be a sequence, got {}", first);
-  const std::vector<Fact> items = body_outputs(c, "body", map_arguments(c, "body"), Faults::Defer);
+  const std::vector<Fact> items =
+      body_outputs(c, attr::body, map_arguments(c, attr::body), Faults::Defer);
   require(c.output_count() <= std::ssize(items), "needs {} outputs, but the body gives {}",
           c.output_count(), items.size());
   for (int i = 0; i < c.output_count(); ++i) {
@@ -193,7 +194,7 @@ void map_shape(ShapeContext& c) {
 }
 
 void map_kernel(KernelContext& c) {
-  const Graph& body = body_of(c.attrs(), "body");
+  const Graph& body = c.attrs()[attr::body];
   const size_t length = c.input(0).items().size();
   for (int i = 1; i < c.input_count(); ++i) {
     if (c.input(i).kind() != Kind::Sequence) continue;
@@ -207,7 +208,7 @@ void map_kernel(KernelContext& c) {
       const Tensor& input = c.input(i);
       values.push_back(input.kind() == Kind::Sequence ? input.items()[position] : input);
     }
-    values = host_of(c).run_body("body", std::move(values));
+    values = host_of(c).run_body(attr::body, std::move(values));
     for (int i = 0; i < c.output_count(); ++i) results[i].push_back(owning(values[i]));
   }
   for (int i = 0; i < c.output_count(); ++i) {
@@ -219,19 +220,18 @@ void map_kernel(KernelContext& c) {
 }  // namespace
 
 void register_sequence_ops(OpRegistry& r) {
-  const auto define = [&](std::string_view name, const ShapeRule& shape,
-                          const Kernel& kernel) -> OpDef& {
+  const auto define = [&](OpHandle name, const ShapeRule& shape, const Kernel& kernel) -> OpDef& {
     return r.define(name).shape(shape).kernel(kernel).with(Trait::MakesOutputs);
   };
-  define("SequenceEmpty", empty_shape, empty_kernel);
-  define("SequenceConstruct", construct_shape, construct_kernel);
-  define("SequenceInsert", insert_shape, insert_kernel).with(Trait::UpdatesFirstInput);
-  define("SequenceErase", erase_shape, erase_kernel).with(Trait::UpdatesFirstInput);
-  define("SequenceAt", at_shape, at_kernel);
-  define("SplitToSequence", split_shape, split_kernel);
-  define("ConcatFromSequence", concat_shape, concat_kernel);
-  r.define("SequenceLength").shape(length_shape).kernel(length_kernel);
-  as_op(r.define("SequenceMap"))
+  define(op::SequenceEmpty, empty_shape, empty_kernel);
+  define(op::SequenceConstruct, construct_shape, construct_kernel);
+  define(op::SequenceInsert, insert_shape, insert_kernel).with(Trait::UpdatesFirstInput);
+  define(op::SequenceErase, erase_shape, erase_kernel).with(Trait::UpdatesFirstInput);
+  define(op::SequenceAt, at_shape, at_kernel);
+  define(op::SplitToSequence, split_shape, split_kernel);
+  define(op::ConcatFromSequence, concat_shape, concat_kernel);
+  r.define(op::SequenceLength).shape(length_shape).kernel(length_kernel);
+  as_op(r.define(op::SequenceMap))
       .bodies(map_arguments)
       .output_count(map_output_count)
       .shape(map_shape)

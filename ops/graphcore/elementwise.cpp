@@ -9,17 +9,17 @@ namespace plait {
 namespace {
 
 Results scale(Builder& b, const OpCall& c) {
-  return b.scale(c.input(0), c.attrs.real("scale"));
+  return b.scale(c.input(0), c.attrs[attr::scale]);
 }
 
 Results scaled_add(Builder& b, const OpCall& c) {
-  const auto term = [&](int i, std::string_view attribute) {
+  const auto term = [&](int i, AttributeHandle<double> attribute) {
     const Value x = widen(b, c.input(i));
     const Value factor = c.input(i + 2);
-    return factor ? x * as_type(b, factor, x.dtype()) : b.scale(x, c.attrs.real(attribute));
+    return factor ? x * as_type(b, factor, x.dtype()) : b.scale(x, c.attrs[attribute]);
   };
-  const Value first = term(0, "scale0");
-  return as_type(b, first + term(1, "scale1"), c.input(0).dtype());
+  const Value first = term(0, attr::scale0);
+  return as_type(b, first + term(1, attr::scale1), c.input(0).dtype());
 }
 
 void atan2_kernel(KernelContext& c) {
@@ -53,11 +53,11 @@ Decomposition modulo(bool fmod) {
 
 Results increment_mod(Builder& b, const OpCall& c) {
   const DType dtype = c.input(0).dtype();
-  const auto number = [&](std::string_view name) {
-    return scalar(b, c.attrs.real(name), widened(dtype));
+  const auto number = [&](AttributeHandle<double> name) {
+    return scalar(b, c.attrs[name], widened(dtype));
   };
-  const Value sum = as_type(b, c.input(0), widened(dtype)) + number("increment");
-  return as_type(b, b.mod(sum, number("modulus"), {.fmod = true}), dtype);
+  const Value sum = as_type(b, c.input(0), widened(dtype)) + number(attr::increment);
+  return as_type(b, b.mod(sum, number(attr::modulus), {.fmod = true}), dtype);
 }
 
 // Not floor(|x| + 0.5), whose sum rounds the number just below a half up.
@@ -69,7 +69,7 @@ Results round_halves_away(Builder& b, const OpCall& c) {
 
 // Like ONNX's Dropout, it is the identity in a model that is not being trained.
 Results shaped_dropout(Builder& b, const OpCall& c) {
-  const double ratio = c.attrs.real("ratio");
+  const double ratio = c.attrs[attr::ratio];
   require(ratio >= 0 && ratio < 1, "the ratio needs to be at least 0 and below 1, got {}", ratio);
   return b.identity(c.input(0));
 }
@@ -92,46 +92,35 @@ void normalize_image_shape(ShapeContext& c) {
 Results normalize_image(Builder& b, const OpCall& c) {
   const DType dtype = normalized_type(c.input(0).dtype());
   const auto wide = [&](int i) { return as_type(b, c.input(i), widened(dtype)); };
-  const Value centred = wide(0) * c.attrs.real("scale") - wide(1);
+  const Value centred = wide(0) * c.attrs[attr::scale] - wide(1);
   return b.pad(as_type(b, centred * wide(2), dtype), {0, 1}, {}, {-1});
 }
 
 }  // namespace
 
 void register_graphcore_elementwise(OpRegistry& r) {
-  define_graphcore(r, "Scale<numeric>(x; scale: float) -> y").decompose(scale);
-  define_graphcore(r,
-                   "ScaledAdd<numeric>(a, b, a_scale[numeric]?, b_scale[numeric]?; "
-                   "scale0: float = 1.0, scale1: float = 1.0) -> y")
-      .decompose(scaled_add);
-  define_alias(r, "Expm1<float>(x) -> y", "Expm1");
-  define_alias(r, "Log1p<float>(x) -> y", "Log1p");
-  define_elementwise(r, "ai.graphcore.Atan2<float>(y, x) -> angle")
-      .kernel(atan2_kernel)
-      .gradient(atan2_gradient);
-  define_alias(r, "Swish<float>(x) -> y", "Swish");
-  define_alias(r, "GeluErf<float>(x) -> y", "Gelu");
-  define_graphcore(r, "Gelu<float>(x) -> y").decompose(tanh_gelu);
+  r.define(op::graphcore::Scale).decompose(scale);
+  r.define(op::graphcore::ScaledAdd).decompose(scaled_add);
+  define_alias(r, op::graphcore::Expm1, op::Expm1);
+  define_alias(r, op::graphcore::Log1p, op::Log1p);
+  define_elementwise(r, op::graphcore::Atan2).kernel(atan2_kernel).gradient(atan2_gradient);
+  define_alias(r, op::graphcore::Swish, op::Swish);
+  define_alias(r, op::graphcore::GeluErf, op::Gelu);
+  r.define(op::graphcore::Gelu).decompose(tanh_gelu);
 
-  define_alias(r, "BitwiseNot<integer>(x) -> y", "BitwiseNot");
-  define_alias(r, "BitwiseAnd<integer>(a, b) -> y", "BitwiseAnd");
-  define_alias(r, "BitwiseOr<integer>(a, b) -> y", "BitwiseOr");
-  define_alias(r, "BitwiseXor<integer>(a, b) -> y", "BitwiseXor");
-  define_graphcore(r, "BitwiseXnor<integer>(a, b) -> y").decompose(bitwise_xnor);
+  define_alias(r, op::graphcore::BitwiseNot, op::BitwiseNot);
+  define_alias(r, op::graphcore::BitwiseAnd, op::BitwiseAnd);
+  define_alias(r, op::graphcore::BitwiseOr, op::BitwiseOr);
+  define_alias(r, op::graphcore::BitwiseXor, op::BitwiseXor);
+  r.define(op::graphcore::BitwiseXnor).decompose(bitwise_xnor);
 
-  define_graphcore(r, "Fmod<numeric>(a, b) -> y").decompose(modulo(true));
-  define_graphcore(r, "Remainder<numeric>(a, b) -> y").decompose(modulo(false));
-  define_graphcore(r, "IncrementMod<numeric>(x; increment: float, modulus: float) -> y")
-      .decompose(increment_mod);
-  define_graphcore(r, "Round<float>(x) -> y").decompose(round_halves_away).gradient(zero_gradient);
-  define_alias(r, "NearbyInt<float>(x) -> y", "Round");
-  define_graphcore(r, "ShapedDropout<float>(x; shape: ints, ratio: float = 0.5) -> y")
-      .decompose(shaped_dropout);
-  define_graphcore(r,
-                   "NormalizeImage(image[float|uint8], offsets[float], scales[float]; "
-                   "scale: float = 1.0) -> y[float]")
-      .shape(normalize_image_shape)
-      .decompose(normalize_image);
+  r.define(op::graphcore::Fmod).decompose(modulo(true));
+  r.define(op::graphcore::Remainder).decompose(modulo(false));
+  r.define(op::graphcore::IncrementMod).decompose(increment_mod);
+  r.define(op::graphcore::Round).decompose(round_halves_away).gradient(zero_gradient);
+  define_alias(r, op::graphcore::NearbyInt, op::Round);
+  r.define(op::graphcore::ShapedDropout).decompose(shaped_dropout);
+  r.define(op::graphcore::NormalizeImage).shape(normalize_image_shape).decompose(normalize_image);
 }
 
 }  // namespace plait

@@ -22,17 +22,10 @@ void reduction_gradient(Builder& b, GradContext& g) {
 }  // namespace
 
 void register_graphcore_extrema(OpRegistry& r) {
-  for (const std::string name : {"Max", "Min"}) {
-    define_alias(r, name + "<numeric>(inputs...) -> y", name).gradient(extremum_gradient);
-  }
-  for (const std::string name : {"ReduceMax", "ReduceMin"}) {
-    define_alias(r,
-                 name +
-                     "<numeric|bool>(x, axes[integer]?; keepdims: bool = true, "
-                     "noop_with_empty_axes: bool = false) -> y",
-                 name)
-        .gradient(reduction_gradient);
-  }
+  define_alias(r, op::graphcore::Max, op::Max).gradient(extremum_gradient);
+  define_alias(r, op::graphcore::Min, op::Min).gradient(extremum_gradient);
+  define_alias(r, op::graphcore::ReduceMax, op::ReduceMax).gradient(reduction_gradient);
+  define_alias(r, op::graphcore::ReduceMin, op::ReduceMin).gradient(reduction_gradient);
 }
 
 }  // namespace plait

@@ -5,10 +5,8 @@
 
 namespace plait {
 
-/// Starts the definition of an op of the domain, from a signature without the domain.
-OpDef& define_graphcore(OpRegistry& r, std::string_view signature);
 /// Defines an op that is `op` of plait on the same inputs, with those attributes that `op` has too.
-OpDef& define_alias(OpRegistry& r, std::string_view signature, const std::string& op);
+OpDef& define_alias(OpRegistry& r, OpHandle alias, OpHandle op);
 
 void register_graphcore_elementwise(OpRegistry& r);
 void register_graphcore_extrema(OpRegistry& r);

@@ -20,21 +20,21 @@ struct Moments {
 
 Results group_normalization(Builder& b, const OpCall& c) {
   const Value x = c.input(0);
-  const Value y = b.op("GroupNormalization", c.inputs, c.attrs);
-  const int64_t groups = c.attrs.integer("num_groups");
+  const Value y = b.op(op::GroupNormalization, c.inputs, c.attrs);
+  const int64_t groups = c.attrs[attr::num_groups];
   const Dims shape = x.shape();
   const Dim size = shape[1] / groups * product(std::span(shape).subspan(2));
   const Moments moments(b, reshape_to(b, widen(b, x), {shape[0] * groups, size}), {1});
   const Value variance = moments.sum_of_squares / size_as(b, size, moments.mean.dtype());
-  const Value inverse_deviation = b.reciprocal(b.sqrt(variance + c.attrs.real("epsilon")));
+  const Value inverse_deviation = b.reciprocal(b.sqrt(variance + c.attrs[attr::epsilon]));
   return {y, as_type(b, moments.mean, x.dtype()), as_type(b, inverse_deviation, x.dtype())};
 }
 
 // With more than one output it trains. Its variance outputs are then unbiased.
 Results batch_normalization(Builder& b, const OpCall& c) {
   const bool trains = c.output_count > 1;
-  const Attributes attrs = Attributes(c.attrs).set("training_mode", trains);
-  const Value y = b.op("BatchNormalization", c.inputs, attrs, {.outputs = trains ? 3 : 1})[0];
+  const Attributes attrs = Attributes(c.attrs).set(attr::training_mode, trains);
+  const Value y = b.op(op::BatchNormalization, c.inputs, attrs, {.outputs = trains ? 3 : 1})[0];
   if (!trains) return y;
   const Value x = widen(b, c.input(0));
   const Ints axes = axes_but_channels(x.rank());
@@ -43,7 +43,7 @@ Results batch_normalization(Builder& b, const OpCall& c) {
   const Moments moments(b, x, axes);
   const Value variance = moments.sum_of_squares / size_as(b, max(count - 1, 1), x.dtype());
 
-  const double momentum = c.attrs.real("momentum");
+  const double momentum = c.attrs[attr::momentum];
   const DType dtype = c.input(3).dtype();
   const auto updated = [&](const Value& running, const Value& of_batch) {
     const Value kept = as_type(b, running, x.dtype()) * momentum;
@@ -81,9 +81,9 @@ Results lstm(Builder& b, const OpCall& c) {
   const Value bias =
       biases ? reshape_to(b, b.pad(in_onnx_gate_order(b, biases), {0, 0, 4, 0}), {1, 8 * hidden})
              : Value();
-  const Results results = b.op("LSTM", {x, matrix(0, inputs), matrix(inputs, hidden), bias, Value(),
-                                        initial(0), initial(1)});
-  const bool whole = c.attrs.flag("output_full_sequence");
+  const Results results = b.op(op::LSTM, {x, matrix(0, inputs), matrix(inputs, hidden), bias,
+                                          Value(), initial(0), initial(1)});
+  const bool whole = c.attrs[attr::output_full_sequence];
   return {whole ? b.squeeze(results[0], {1}) : b.squeeze(results[1], {0}),
           b.squeeze(results[2], {0})};
 }
@@ -91,7 +91,7 @@ Results lstm(Builder& b, const OpCall& c) {
 // An attribute of MultiConv, which holds the lists of all convolutions end to end.
 class JoinedLists {
  public:
-  JoinedLists(const Attributes& attrs, std::string_view name, int64_t fallback)
+  JoinedLists(const Attributes& attrs, AttributeName name, int64_t fallback)
       : name_(name), values_(attrs.ints_or(name, {})), fallback_(fallback) {}
 
   Ints next(int64_t count) {
@@ -123,7 +123,7 @@ Value spread(Builder& b, const Value& x, int64_t axis, int64_t step) {
 }
 
 int convolution_count(const Attributes& attrs, int64_t input_count) {
-  const int64_t count = attrs.integer("numConvs");
+  const int64_t count = attrs[attr::numConvs];
   require(count >= 1 && count <= input_count &&
               (input_count == 2 * count || (input_count + 1) / 3 == count),
           "{} convolutions need 2 or 3 inputs each, got {} in all", count, input_count);
@@ -134,9 +134,9 @@ int convolution_count(const Attributes& attrs, int64_t input_count) {
 Results multi_conv(Builder& b, const OpCall& c) {
   const int count = convolution_count(c.attrs, std::ssize(c.inputs));
   const int slots = std::ssize(c.inputs) == 2 * int64_t{count} ? 2 : 3;
-  JoinedLists strides(c.attrs, "strides", 1), dilations(c.attrs, "dilations", 1);
-  JoinedLists input_dilations(c.attrs, "inDilations", 1);
-  JoinedLists pads(c.attrs, "pads", 0), output_pads(c.attrs, "outPads", 0);
+  JoinedLists strides(c.attrs, attr::strides, 1), dilations(c.attrs, attr::dilations, 1);
+  JoinedLists input_dilations(c.attrs, attr::inDilations, 1);
+  JoinedLists pads(c.attrs, attr::pads, 0), output_pads(c.attrs, attr::outPads, 0);
   Results results;
   for (int i = 0; i < count; ++i) {
     Value x = c.input(slots * i);
@@ -165,22 +165,10 @@ Results multi_conv(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_graphcore_layers(OpRegistry& r) {
-  define_graphcore(r,
-                   "GroupNormalization<float>(x, scale, bias; num_groups: int, "
-                   "epsilon: float = 1e-5) -> y, mean, inverse_deviation")
-      .decompose(group_normalization);
-  define_graphcore(r,
-                   "BatchNormalization<float>(x, scale[float], bias[float], mean[float], "
-                   "variance[float]; epsilon: float = 1e-5, momentum: float = 0.9) -> "
-                   "y, running_mean?, running_variance?, batch_mean?, batch_variance?")
-      .decompose(batch_normalization);
-  define_graphcore(r,
-                   "LSTM<float>(x, weights, biases?, state?; output_full_sequence: bool = true) -> "
-                   "y, last_cell")
-      .decompose(lstm);
-  define_graphcore(r,
-                   "MultiConv<float>(inputs?...; numConvs: int, strides: ints?, dilations: ints?, "
-                   "inDilations: ints?, pads: ints?, outPads: ints?) -> outputs...")
+  r.define(op::graphcore::GroupNormalization).decompose(group_normalization);
+  r.define(op::graphcore::BatchNormalization).decompose(batch_normalization);
+  r.define(op::graphcore::LSTM).decompose(lstm);
+  r.define(op::graphcore::MultiConv)
       .output_count(
           [](const ShapeContext& c) { return convolution_count(c.attrs(), c.input_count()); })
       .decompose(multi_conv);

@@ -9,7 +9,7 @@ namespace {
 
 std::string reduction_of(const Attributes& attrs) {
   constexpr std::array kNames{"sum", "mean", "none"};
-  return kNames[choice(attrs, "reduction", {"Sum", "Mean", "None"})];
+  return kNames[choice(attrs, attr::reduction, {"Sum", "Mean", "None"})];
 }
 
 Results identity_loss(Builder& b, const OpCall& c) {
@@ -20,35 +20,36 @@ Results identity_loss(Builder& b, const OpCall& c) {
 
 Results l1_loss(Builder& b, const OpCall& c) {
   return b.l1_loss(c.input(0),
-                   {.scale = c.attrs.real("lambda"), .reduction = reduction_of(c.attrs)});
+                   {.scale = c.attrs[attr::lambda], .reduction = reduction_of(c.attrs)});
 }
 
 // FlooredLog is log(max(x, floor)), with the slope 1 / max(x, gradient_floor) even below the floor.
 Results floored_log(Builder& b, const OpCall& c) {
-  return b.log(b.max({c.input(0), c.attrs.real("floor")}));
+  return b.log(b.max({c.input(0), c.attrs[attr::floor]}));
 }
 
 void floored_log_gradient(Builder& b, GradContext& g) {
-  g.set(0, g.output_grad() / b.max({g.input(0), g.attrs().real("gradient_floor")}));
+  g.set(0, g.output_grad() / b.max({g.input(0), g.attrs()[attr::gradient_floor]}));
 }
 
 Results nll_loss(Builder& b, const OpCall& c) {
   constexpr double kHalfFloor = 6.104e-5;  // the least normal float16
   const DType dtype = c.input(0).dtype();
   Value scores = widen(b, c.input(0));
-  if (!c.attrs.flag("inputIsLogProbability")) {
+  if (!c.attrs[attr::inputIsLogProbability]) {
     const bool is_half = dtype == DType::Float16;
-    scores = b.op(
-        "FlooredLog", {scores},
-        {{"floor", is_half ? kHalfFloor : 1e-7}, {"gradient_floor", is_half ? kHalfFloor : 1e-10}});
+    scores = b.op(op::FlooredLog, {scores},
+                  {{attr::floor, is_half ? kHalfFloor : 1e-7},
+                   {attr::gradient_floor, is_half ? kHalfFloor : 1e-10}});
   }
-  Attributes attrs{{"reduction", reduction_of(c.attrs)}, {"log_input", true}};
-  if (const Attribute* ignored = c.attrs.find("ignoreIndex")) attrs.set("ignore_index", *ignored);
+  Attributes attrs{{attr::reduction, reduction_of(c.attrs)}, {attr::log_input, true}};
+  if (const Attribute* ignored = c.attrs.find(attr::ignoreIndex))
+    attrs.set(attr::ignore_index, *ignored);
   // A negative ignoreIndex matches the unsigned label with the same bits.
   const Value labels = c.input(1);
   const bool is_unsigned = labels.dtype() == DType::UInt32;
   const Value signed_labels = is_unsigned ? b.cast(labels, DType::Int32) : labels;
-  return as_type(b, b.op("NLLLoss", {scores, signed_labels}, attrs), dtype);
+  return as_type(b, b.op(op::NLLLoss, {scores, signed_labels}, attrs), dtype);
 }
 
 // For each sample, a zero whose gradient is exp(x) in the steps that the sample has.
@@ -61,7 +62,7 @@ Value normalization_term(Builder& b, const Value& x, const Value& lengths) {
 }
 
 DType ctc_result_type(const Attributes& attrs, DType input) {
-  const int64_t given = attrs.integer("outDataType");
+  const int64_t given = attrs[attr::outDataType];
   for (const DType dtype : {DType::Float16, DType::Float32, DType::Float64}) {
     if (given == static_cast<int64_t>(dtype)) return dtype;
   }
@@ -74,9 +75,9 @@ DType ctc_result_type(const Attributes& attrs, DType input) {
 Results ctc_loss(Builder& b, const OpCall& c) {
   const Value x = widen(b, c.input(0));
   const Value losses = b.ctc_loss(x, c.input(1), c.input(2), c.input(3),
-                                  {.blank = c.attrs.integer("blank"), .reduction = "none"});
+                                  {.blank = c.attrs[attr::blank], .reduction = "none"});
   const Value loss = reduce_ctc_losses(b, losses + normalization_term(b, x, c.input(2)), c.input(3),
-                                       reduction_of(c.attrs), c.attrs.flag("zeroInfinity"));
+                                       reduction_of(c.attrs), c.attrs[attr::zeroInfinity]);
   const DType dtype = ctc_result_type(c.attrs, c.input(0).dtype());
   return {as_type(b, loss, dtype), as_type(b, b.zeros_like(x), dtype)};
 }
@@ -91,35 +92,19 @@ void ctc_shape(ShapeContext& c) {
 }
 
 Results ctc_beam_search(Builder& b, const OpCall& c) {
-  const Results found = b.op("CTCBeamSearch", c.inputs, c.attrs);
+  const Results found = b.op(op::CTCBeamSearch, c.inputs, c.attrs);
   return {found[0], b.cast(found[1], DType::UInt32), b.cast(found[2], DType::UInt32)};
 }
 
 }  // namespace
 
 void register_graphcore_losses(OpRegistry& r) {
-  define_graphcore(r, "IdentityLoss<numeric>(x; reduction: string = Mean) -> loss")
-      .decompose(identity_loss);
-  define_graphcore(r, "L1<float>(x; lambda: float, reduction: string = Mean) -> loss")
-      .decompose(l1_loss);
-  r.define("FlooredLog<float>(x; floor: float, gradient_floor: float) -> y")
-      .decompose(floored_log)
-      .gradient(floored_log_gradient);
-  define_graphcore(r,
-                   "Nll<float>(probabilities, labels[integer]; reduction: string = Mean, "
-                   "ignoreIndex: int?, inputIsLogProbability: bool = false) -> loss")
-      .decompose(nll_loss);
-  define_graphcore(r,
-                   "Ctc<float>(log_probabilities, targets[integer], input_lengths[integer], "
-                   "target_lengths[integer]; reduction: string = Mean, blank: int = 0, "
-                   "outDataType: int = 0, zeroInfinity: bool = false, "
-                   "enableReducedClassesInLabel: bool?) -> loss[float], unused[float]?")
-      .shape(ctc_shape)
-      .decompose(ctc_loss);
-  define_graphcore(r,
-                   "CtcBeamSearchDecoder<float>(log_probabilities, lengths[integer]; "
-                   "blank: int = 0, beam_width: int = 100, top_paths: int = 1) -> "
-                   "scores, label_lengths[uint32], labels[uint32]")
+  r.define(op::graphcore::IdentityLoss).decompose(identity_loss);
+  r.define(op::graphcore::L1).decompose(l1_loss);
+  r.define(op::FlooredLog).decompose(floored_log).gradient(floored_log_gradient);
+  r.define(op::graphcore::Nll).decompose(nll_loss);
+  r.define(op::graphcore::Ctc).shape(ctc_shape).decompose(ctc_loss);
+  r.define(op::graphcore::CtcBeamSearchDecoder)
       .decompose(ctc_beam_search)
       .no_gradient("it is a search, for inference");
 }

@@ -4,12 +4,8 @@
 
 namespace plait {
 
-OpDef& define_graphcore(OpRegistry& r, std::string_view signature) {
-  return r.define(message("ai.graphcore.{}", signature));
-}
-
-OpDef& define_alias(OpRegistry& r, std::string_view signature, const std::string& op) {
-  return define_graphcore(r, signature).decompose([op](Builder& b, const OpCall& c) {
+OpDef& define_alias(OpRegistry& r, OpHandle alias, OpHandle op) {
+  return r.define(alias).decompose([op](Builder& b, const OpCall& c) {
     return b.op(op, c.inputs, attributes_for(op, c.attrs));
   });
 }

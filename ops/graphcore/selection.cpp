@@ -10,8 +10,8 @@ namespace {
 // The lower median. Its index is row-major within the reduced axes.
 Results reduce_median(Builder& b, const OpCall& c) {
   const Value x = c.input(0);
-  Ints reduced = c.attrs.has("axes") ? normalize_axes(c.attrs.ints("axes"), x.rank())
-                                     : axes_between(0, x.rank());
+  Ints reduced = c.attrs.has(attr::axes) ? normalize_axes(c.attrs[attr::axes], x.rank())
+                                         : axes_between(0, x.rank());
   std::ranges::sort(reduced);
   Ints order;
   Dims shape;
@@ -19,7 +19,7 @@ Results reduce_median(Builder& b, const OpCall& c) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (std::ranges::binary_search(reduced, axis)) {
       length = length * x.dim(axis);
-      if (c.attrs.flag("keepdims")) shape.emplace_back(1);
+      if (c.attrs[attr::keepdims]) shape.emplace_back(1);
     } else {
       lines = lines * x.dim(axis);
       shape.push_back(x.dim(axis));
@@ -37,7 +37,7 @@ Results reduce_median(Builder& b, const OpCall& c) {
 
 // It is stable whether or not that is asked for.
 Results sort(Builder& b, const OpCall& c) {
-  const Results sorted = b.op("Sort", c.inputs, Attributes(c.attrs).erase("stable"));
+  const Results sorted = b.op(op::Sort, c.inputs, Attributes(c.attrs).erase(attr::stable));
   return {sorted[0], b.cast(sorted[1], DType::Int32)};
 }
 
@@ -45,13 +45,13 @@ Results bucketize(Builder& b, const OpCall& c) {
   const Value x = c.input(0), boundaries = c.input(1);
   const DType common = x.dtype() == boundaries.dtype() ? x.dtype() : DType::Float64;
   const Value buckets = b.bucketize(as_type(b, x, common), as_type(b, boundaries, common),
-                                    {.right = c.attrs.flag("right")});
+                                    {.right = c.attrs[attr::right]});
   return b.cast(buckets, DType::Int32);
 }
 
 // With more than one group, axis 0 of x and of the indices counts the groups.
 bool is_grouped(const OpCall& c, int axis) {
-  const int64_t groups = c.attrs.integer("group_size");
+  const int64_t groups = c.attrs[attr::group_size];
   require(groups >= 1, "group_size needs to be positive, got {}", groups);
   if (groups == 1) return false;
   const Dims &x = c.input(0).shape(), &indices = c.input(1).shape();
@@ -71,7 +71,7 @@ Value along_axis(Builder& b, const Value& indices, int axis, int rank) {
 
 Results grouped_gather(Builder& b, const OpCall& c) {
   const Value x = c.input(0), indices = c.input(1);
-  const int axis = normalize_axis(c.attrs.integer("axis"), x.rank());
+  const int axis = normalize_axis(c.attrs[attr::axis], x.rank());
   if (!is_grouped(c, axis)) return b.gather(x, indices, {.axis = axis});
   const Value rows = along_axis(b, indices, axis, x.rank());
   Dims shape = x.shape();
@@ -90,10 +90,10 @@ bool fits_within(const Dims& part, const Dims& whole) {
 Value scatter_corner(Builder& b, const OpCall& c, const Attributes& attrs) {
   const Value x = c.input(0), indices = c.input(1);
   const Dims corner = indices.shape();
-  const int64_t axis = attrs.integer("axis");
+  const int64_t axis = attrs[attr::axis];
   Dims shape = x.shape();
-  shape[axis] = attrs.integer("size");
-  const bool is_product = attrs.text("reduction") == "mul";
+  shape[axis] = attrs[attr::size];
+  const bool is_product = attrs[attr::reduction] == "mul";
   const Value whole = c.input(2) ? c.input(2) : filled(b, shape, is_product ? 1 : 0, x.dtype());
   Dims slots = corner;
   slots[axis] = shape[axis];
@@ -103,47 +103,34 @@ Value scatter_corner(Builder& b, const OpCall& c, const Attributes& attrs) {
   const Ints origin(x.rank(), 0);
   const Value updates = reshape_to(b, b.slice(x, origin, corner), corner);
   const Value initial = c.input(2) ? reshape_to(b, b.slice(whole, origin, slots), slots) : Value();
-  const Value reduced = b.op("ScatterReduce", {updates, indices, initial}, attrs);
+  const Value reduced = b.op(op::ScatterReduce, {updates, indices, initial}, attrs);
   return b.dynamic_update(whole, origin, reduced, {.axes = axes_between(0, x.rank())});
 }
 
 Results scatter_reduce(Builder& b, const OpCall& c) {
   const Value x = c.input(0);
   Value indices = c.input(1);
-  const int axis = normalize_axis(c.attrs.integer("axis"), x.rank());
-  const int64_t size = c.attrs.integer("axis_size");
+  const int axis = normalize_axis(c.attrs[attr::axis], x.rank());
+  const int64_t size = c.attrs[attr::axis_size];
   require(size > 0, "axis_size needs to be positive, got {}", size);
-  const Attributes attrs{{"size", size}, {"axis", axis}, {"reduction", c.attrs.text("reduction")}};
+  const Attributes attrs{
+      {attr::size, size}, {attr::axis, axis}, {attr::reduction, c.attrs[attr::reduction]}};
   const bool grouped = is_grouped(c, axis);
-  if (!c.attrs.flag("enable_index_broadcast") && indices.rank() == x.rank()) {
+  if (!c.attrs[attr::enable_index_broadcast] && indices.rank() == x.rank()) {
     return scatter_corner(b, c, attrs);
   }
   if (grouped && indices.rank() == 2) indices = along_axis(b, indices, axis, x.rank());
-  return b.op("ScatterReduce", {x, indices, c.input(2)}, attrs);
+  return b.op(op::ScatterReduce, {x, indices, c.input(2)}, attrs);
 }
 
 }  // namespace
 
 void register_graphcore_selection(OpRegistry& r) {
-  define_graphcore(
-      r, "ReduceMedian<numeric>(x; axes: ints?, keepdims: bool = true) -> values, indices[int32]")
-      .decompose(reduce_median);
-  define_graphcore(r,
-                   "Sort<numeric>(x; axis: int = -1, descending: bool = false, "
-                   "stable: bool = false) -> values, indices[int32]")
-      .decompose(sort);
-  define_graphcore(
-      r, "Bucketize<numeric>(x, boundaries[numeric]; right: bool = false) -> indices[int32]")
-      .decompose(bucketize)
-      .no_gradient("it gives only indices");
-  define_graphcore(
-      r, "GroupedGather<any>(x, indices[integer]; axis: int = 0, group_size: int = 1) -> y")
-      .decompose(grouped_gather);
-  define_graphcore(r,
-                   "ScatterReduce<numeric>(x, indices[integer], initial?; axis_size: int, "
-                   "axis: int = -1, reduction: string = sum, enable_index_broadcast: bool = true, "
-                   "group_size: int = 1) -> y")
-      .decompose(scatter_reduce);
+  r.define(op::graphcore::ReduceMedian).decompose(reduce_median);
+  r.define(op::graphcore::Sort).decompose(sort);
+  r.define(op::graphcore::Bucketize).decompose(bucketize).no_gradient("it gives only indices");
+  r.define(op::graphcore::GroupedGather).decompose(grouped_gather);
+  r.define(op::graphcore::ScatterReduce).decompose(scatter_reduce);
 }
 
 }  // namespace plait

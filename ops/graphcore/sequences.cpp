@@ -50,7 +50,7 @@ Results sequence_slice(Builder& b, const OpCall& c) {
   const Value shift = b.gather(b.pad(b.squeeze(from - to, {1}), {1, 0}), owner);
   const Value copied = b.gather(source, b.where(is_copied, row + shift, 0));
   return where_rows(b, is_copied, copied,
-                    c.attrs.flag("zeroUnused") ? Operand(0) : Operand(destination));
+                    c.attrs[attr::zeroUnused] ? Operand(0) : Operand(destination));
 }
 
 // PackedDataBlock takes (data, offsets, lengths) for each of the callback's inputs, and then the
@@ -71,7 +71,7 @@ struct PackedRows {
 };
 
 std::vector<Fact> callback_arguments(const ShapeContext& c, std::string_view /*body*/) {
-  const Ints& lengths = c.attrs().ints("maxSequenceLengths");
+  const Ints& lengths = c.attrs()[attr::maxSequenceLengths];
   require(!lengths.empty() && c.input_count() == kInputsPerData * std::ssize(lengths) + 2,
           "needs 3 inputs for each of maxSequenceLengths {} and 2 more, got {}", lengths,
           c.input_count());
@@ -81,7 +81,7 @@ std::vector<Fact> callback_arguments(const ShapeContext& c, std::string_view /*b
     if (type.shape) {
       require(!type.shape->empty(), "the data cannot be a scalar");
       type.shape->front() = lengths[i];
-      type.shape->insert(type.shape->begin(), c.attrs().integer("callbackBatchSize"));
+      type.shape->insert(type.shape->begin(), c.attrs()[attr::callbackBatchSize]);
     }
     facts.emplace_back(type);
   }
@@ -89,19 +89,19 @@ std::vector<Fact> callback_arguments(const ShapeContext& c, std::string_view /*b
 }
 
 void packed_data_block_shape(ShapeContext& c) {
-  const Graph& callback = body_of(c.attrs(), "callback");
+  const Graph& callback = c.attrs()[attr::callback];
   require(callback.outputs.size() == 1, "the callback needs one output, got {}",
           callback.outputs.size());
-  const int64_t batch = c.attrs().integer("callbackBatchSize");
+  const int64_t batch = c.attrs()[attr::callbackBatchSize];
   require(batch >= 1, "callbackBatchSize needs to be positive, got {}", batch);
   const Fact result =
-      body_outputs(c, "callback", callback_arguments(c, "callback"), Faults::Raise)[0];
+      body_outputs(c, attr::callback, callback_arguments(c, attr::callback), Faults::Raise)[0];
   c.set_dtype(0, result.dtype);
   if (!result.shape) return;
   require(result.shape->size() >= 2 && may_equal(result.shape->front(), batch),
           "the callback needs to give {} sequences, got shape {}", batch, *result.shape);
   Dims shape(result.shape->begin() + 1, result.shape->end());
-  shape[0] = c.attrs().integer("resultSize");
+  shape[0] = c.attrs()[attr::resultSize];
   c.set_shape(0, shape);
 
   const Dim count = product(c.shape(1));
@@ -137,9 +137,9 @@ Value pack(Builder& b, const Value& batches, const PackedRows& rows, int64_t siz
 Results packed_data_block(Builder& b, const OpCall& c) {
   Values batches;
   auto next = c.inputs.begin();
-  for (const int64_t length : c.attrs.ints("maxSequenceLengths")) {
+  for (const int64_t length : c.attrs[attr::maxSequenceLengths]) {
     const PackedRows rows(b, next[1], next[2], length);
-    batches.push_back(unpack(b, next[0], rows, c.attrs.integer("callbackBatchSize")));
+    batches.push_back(unpack(b, next[0], rows, c.attrs[attr::callbackBatchSize]));
     next += kInputsPerData;
   }
   const Value result_offsets = *next++;
@@ -148,24 +148,17 @@ Results packed_data_block(Builder& b, const OpCall& c) {
   const Value results =
       scan_steps(b, no_states, batches, false, [&](Builder& body, Values&, Values arguments) {
         arguments.insert(arguments.end(), next, c.inputs.end());  // the captures
-        return inline_graph(body, body_of(c.attrs, "callback"), arguments)[0];
+        return inline_graph(body, c.attrs[attr::callback], arguments)[0];
       });
   const PackedRows rows(b, result_offsets, result_lengths, results.dim(2));
-  return pack(b, results, rows, c.attrs.integer("resultSize"));
+  return pack(b, results, rows, c.attrs[attr::resultSize]);
 }
 
 }  // namespace
 
 void register_graphcore_sequences(OpRegistry& r) {
-  define_graphcore(r,
-                   "SequenceSlice<numeric|bool>(source, destination, lengths[integer], "
-                   "source_offsets[integer], destination_offsets[integer]; "
-                   "zeroUnused: bool = false) -> y")
-      .decompose(sequence_slice);
-  as_op(define_graphcore(
-            r,
-            "PackedDataBlock(inputs[numeric|bool]...; callback: graph, "
-            "maxSequenceLengths: ints, resultSize: int, callbackBatchSize: int) -> y[any]"))
+  r.define(op::graphcore::SequenceSlice).decompose(sequence_slice);
+  as_op(r.define(op::graphcore::PackedDataBlock))
       .bodies(callback_arguments)
       .shape(packed_data_block_shape)
       .decompose(packed_data_block);

@@ -19,7 +19,7 @@ std::vector<Value> basis_functions(const Value& t, int64_t degree) {
 Results spline_basis(Builder& b, const OpCall& c) {
   constexpr int64_t kMaxDimensions = 16;
   require_rank(c.input(0), "pseudo", 2);
-  const int64_t degree = c.attrs.integer("degree");
+  const int64_t degree = c.attrs[attr::degree];
   require(degree >= 1 && degree <= 3, "degree needs to be 1, 2 or 3, got {}", degree);
   const Value pseudo = widen(b, c.input(0));
   const Dim edges = pseudo.dim(0);
@@ -70,12 +70,8 @@ Results spline_weighting(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_graphcore_splines(OpRegistry& r) {
-  define_graphcore(r,
-                   "SplineBasis<float>(pseudo, kernel_size[integer], is_open[integer|bool]; "
-                   "degree: int = 1) -> basis, index[int32]")
-      .decompose(spline_basis);
-  define_graphcore(r, "SplineWeighting<float>(x, weight, basis, index[integer]) -> y")
-      .decompose(spline_weighting);
+  r.define(op::graphcore::SplineBasis).decompose(spline_basis);
+  r.define(op::graphcore::SplineWeighting).decompose(spline_weighting);
 }
 
 }  // namespace plait

@@ -8,17 +8,13 @@
 namespace plait {
 namespace {
 
-// Defines a dynamic op as plait's own of the same name.
-void define_dynamic(OpRegistry& r, const std::string& name, std::string_view inputs,
-                    bool heeds_overlap) {
-  const std::string signature =
-      message("{}<any>({}; axes: ints, sizes: ints?, noOverlap: bool = false) -> y", name, inputs);
-  define_graphcore(r, signature).decompose([=](Builder& b, const OpCall& c) {
+Decomposition as_own_dynamic_op(OpHandle op, bool heeds_overlap) {
+  return [=](Builder& b, const OpCall& c) {
     Attributes attrs = c.attrs;
-    attrs.erase("noOverlap");
-    if (heeds_overlap) attrs.set("no_overlap", c.attrs.flag("noOverlap"));
-    return b.op(name, c.inputs, attrs);
-  });
+    attrs.erase(attr::noOverlap);
+    if (heeds_overlap) attrs.set(attr::no_overlap, c.attrs[attr::noOverlap]);
+    return b.op(op, c.inputs, attrs);
+  };
 }
 
 // data_type counts as PopART's DataType does, not as ONNX does.
@@ -27,10 +23,10 @@ Results init(Builder& b, const OpCall& c) {
   constexpr std::array kTypes{UInt8,   Int8,     Float8E4M3FNUZ, Float8E5M2FNUZ, UInt16,    Int16,
                               Int32,   Int64,    UInt32,         UInt64,         Bool,      Float32,
                               Float16, BFloat16, Float64,        Complex64,      Complex128};
-  const int64_t number = c.attrs.integer("data_type");
+  const int64_t number = c.attrs[attr::data_type];
   require(number >= 0 && number < std::ssize(kTypes), "data_type {} is not a type of numbers",
           number);
-  return b.init(c.attrs.ints("shape"), kTypes[number]);
+  return b.init(c.attrs[attr::shape], kTypes[number]);
 }
 
 Results stored_value(Builder& b, const OpCall& c) {
@@ -41,19 +37,19 @@ Results stored_value(Builder& b, const OpCall& c) {
 }
 
 Results reshape(Builder& b, const OpCall& c) {
-  return b.reshape(c.input(0), c.attrs.ints("shape"));
+  return b.reshape(c.input(0), c.attrs[attr::shape]);
 }
 
 Results slice(Builder& b, const OpCall& c) {
-  const Ints& starts = c.attrs.ints("starts");
-  return b.slice(c.input(0), starts, c.attrs.ints("ends"),
-                 c.attrs.ints_or("axes", axes_between(0, std::ssize(starts))));
+  const Ints& starts = c.attrs[attr::starts];
+  return b.slice(c.input(0), starts, c.attrs[attr::ends],
+                 c.attrs.ints_or(attr::axes, axes_between(0, std::ssize(starts))));
 }
 
 // Programs match these messages, which are PopART's.
 Results reverse(Builder& b, const OpCall& c) {
   const Value x = c.input(0);
-  const Ints& axes = c.attrs.ints("dimensions");
+  const Ints& axes = c.attrs[attr::dimensions];
   for (const int64_t axis : axes) {
     require(axis >= 0, "invalid dimension '{}'. Only positive dimensions are supported", axis);
     require(axis < x.rank(), "invalid dimension '{}' for input tensor of rank {}", axis, x.rank());
@@ -66,7 +62,7 @@ Results reverse(Builder& b, const OpCall& c) {
 }
 
 Results subsample(Builder& b, const OpCall& c) {
-  const Ints& strides = c.attrs.ints("strides");
+  const Ints& strides = c.attrs[attr::strides];
   for (size_t i = 0; i < strides.size(); ++i) {
     require(strides[i] > 0, "Strides invalid. {} stride at index {}", strides[i], i);
   }
@@ -92,36 +88,29 @@ void abort_kernel(KernelContext& c) {
 }  // namespace
 
 void register_graphcore_structure(OpRegistry& r) {
-  define_dynamic(r, "DynamicSlice", "x, index[integer], like[any]?", true);
-  define_dynamic(r, "DynamicUpdate", "x, index[integer], slice", true);
-  define_dynamic(r, "DynamicAdd", "x, index[integer], slice", false);
-  define_dynamic(r, "DynamicZero", "x, index[integer]", false);
-  define_graphcore(r,
-                   "Init(; shape: ints, data_type: int, init_type: int?, tensor_type: int?, "
-                   "batch_axis: int?) -> y[any]")
-      .decompose(init);
+  r.define(op::graphcore::DynamicSlice).decompose(as_own_dynamic_op(op::DynamicSlice, true));
+  r.define(op::graphcore::DynamicUpdate).decompose(as_own_dynamic_op(op::DynamicUpdate, true));
+  r.define(op::graphcore::DynamicAdd).decompose(as_own_dynamic_op(op::DynamicAdd, false));
+  r.define(op::graphcore::DynamicZero).decompose(as_own_dynamic_op(op::DynamicZero, false));
+  r.define(op::graphcore::Init).decompose(init);
 
-  define_alias(r, "Detach<any>(x) -> y", "StopGradient").no_gradient("that is its purpose");
-  define_alias(r, "Nop<any>(x) -> y", "StopGradient").no_gradient("PopART gives it none");
-  define_alias(r, "TensorRemap<any>(x; remap_type: int?) -> y", "Identity");
-  define_alias(r,
-               "PrintTensor<any>(x; print_gradient: int?, title: string?, "
-               "summariseThreshold: int?, edgeItems: int?, maxLineWidth: int?, digits: int?, "
-               "floatFormat: int?, separator: int?, openBracket: int?, closeBracket: int?) -> y",
-               "Identity");
+  define_alias(r, op::graphcore::Detach, op::StopGradient).no_gradient("that is its purpose");
+  define_alias(r, op::graphcore::Nop, op::StopGradient).no_gradient("PopART gives it none");
+  define_alias(r, op::graphcore::TensorRemap, op::Identity);
+  define_alias(r, op::graphcore::PrintTensor, op::Identity);
   // A model has no state, so storing the value is left to whoever runs it.
-  define_graphcore(r, "CopyVarUpdate<any>(weight, value) -> y").decompose(stored_value);
-  define_graphcore(r, "Abort(condition[numeric|bool]?) -> token[int64]")
+  r.define(op::graphcore::CopyVarUpdate).decompose(stored_value);
+  r.define(op::graphcore::Abort)
       .shape(abort_shape)
       .kernel(abort_kernel)
       .with(Trait::MakesOutputs)
       .no_gradient("it gives only a token");
 
-  define_graphcore(r, "Reshape<any>(x; shape: ints) -> y").decompose(reshape);
-  define_graphcore(r, "Slice<any>(x; starts: ints, ends: ints, axes: ints?) -> y").decompose(slice);
-  define_alias(r, "DepthToSpace<any>(x; blocksize: int, mode: string = DCR) -> y", "DepthToSpace");
-  define_graphcore(r, "Reverse<any>(x; dimensions: ints) -> y").decompose(reverse);
-  define_graphcore(r, "Subsample<any>(x; strides: ints) -> y").decompose(subsample);
+  r.define(op::graphcore::Reshape).decompose(reshape);
+  r.define(op::graphcore::Slice).decompose(slice);
+  define_alias(r, op::graphcore::DepthToSpace, op::DepthToSpace);
+  r.define(op::graphcore::Reverse).decompose(reverse);
+  r.define(op::graphcore::Subsample).decompose(subsample);
 }
 
 }  // namespace plait

@@ -76,7 +76,7 @@ void pow_kernel(KernelContext& c) {
 }
 
 void mod_kernel(KernelContext& c) {
-  binary_kernel(Remainder{c.attrs().flag("fmod")})(c);
+  binary_kernel(Remainder{c.attrs()[attr::fmod]})(c);
 }
 
 constexpr auto kAbsolute = []<class T>(T x) -> T {
@@ -113,7 +113,7 @@ Dim truncated_quotient(const Dim& a, const Dim& b) {
 }
 
 void mod_shape(ShapeContext& c) {
-  const auto quotient = c.attrs().flag("fmod") ? truncated_quotient : floor_quotient;
+  const auto quotient = c.attrs()[attr::fmod] ? truncated_quotient : floor_quotient;
   arithmetic_shape([=](const Dim& a, const Dim& b) {
     const bool may_be_zero = !b.is_constant() && !provably_le(1, b);
     return may_be_zero ? Dim::unknown() : a - quotient(a, b) * b;
@@ -193,7 +193,7 @@ Results decompose_mean(Builder& b, const OpCall& c) {
 // Integers are multiplied exactly by a whole factor, and through float64 by any other.
 Results decompose_scale(Builder& b, const OpCall& c) {
   const Value x = c.input(0);
-  const double factor = c.attrs.real("factor");
+  const double factor = c.attrs[attr::factor];
   if (is_float(x.dtype())) return as_type(b, b.mul(widen(b, x), factor), x.dtype());
   if (factor == std::trunc(factor) && std::abs(factor) < 0x1p63)
     return b.mul(x, Tensor::scalar(static_cast<int64_t>(factor)).astype(x.dtype()));
@@ -203,39 +203,39 @@ Results decompose_scale(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_arithmetic_ops(OpRegistry& r) {
-  define_elementwise(r, "Add")
+  define_elementwise(r, op::Add)
       .shape(arithmetic_shape(std::plus()))
       .kernel(binary_kernel(std::plus()))
       .gradient(add_gradient);
-  define_elementwise(r, "Sub")
+  define_elementwise(r, op::Sub)
       .shape(arithmetic_shape(std::minus()))
       .kernel(binary_kernel(std::minus()))
       .gradient(sub_gradient);
-  define_elementwise(r, "Mul")
+  define_elementwise(r, op::Mul)
       .shape(arithmetic_shape(std::multiplies()))
       .kernel(binary_kernel(std::multiplies()))
       .gradient(mul_gradient);
-  define_elementwise(r, "Div")
+  define_elementwise(r, op::Div)
       .shape(arithmetic_shape(truncated_quotient))
       .kernel(binary_kernel(Quotient()))
       .gradient(div_gradient);
-  define_elementwise(r, "Mod").shape(mod_shape).kernel(mod_kernel).gradient(mod_gradient);
-  define_elementwise(r, "Pow").kernel(pow_kernel).gradient(pow_gradient);
+  define_elementwise(r, op::Mod).shape(mod_shape).kernel(mod_kernel).gradient(mod_gradient);
+  define_elementwise(r, op::Pow).kernel(pow_kernel).gradient(pow_gradient);
 
-  define_elementwise(r, "Neg")
+  define_elementwise(r, op::Neg)
       .shape(broadcast_with_elements(negated_element))
       .kernel(unary_kernel(std::negate()))
       .gradient([](Builder&, GradContext& g) { g.set(0, -g.output_grad()); });
-  define_elementwise(r, "Abs")
+  define_elementwise(r, op::Abs)
       .shape(broadcast_with_elements(absolute_element))
       .kernel(unary_kernel(kAbsolute))
       .gradient([](Builder& b, GradContext& g) { g.set(0, g.output_grad() * b.sign(g.input(0))); });
-  define_elementwise(r, "Sign").kernel(unary_kernel(kSign)).gradient(zero_gradient);
+  define_elementwise(r, op::Sign).kernel(unary_kernel(kSign)).gradient(zero_gradient);
 
-  r.define("Sum").decompose(decompose_sum);
-  r.define("Mean").shape(broadcast_shape).decompose(decompose_mean);
-  r.define("Scale").shape(same_shape).decompose(decompose_scale);
-  r.define("StopGradient")
+  r.define(op::Sum).decompose(decompose_sum);
+  r.define(op::Mean).shape(broadcast_shape).decompose(decompose_mean);
+  r.define(op::Scale).shape(same_shape).decompose(decompose_scale);
+  r.define(op::StopGradient)
       .shape(same_shape)
       .kernel(copy_kernel)
       .decompose([](Builder& b, const OpCall& c) -> Results { return b.identity(c.input(0)); })

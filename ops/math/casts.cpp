@@ -7,8 +7,8 @@ namespace plait {
 namespace {
 
 CastRules cast_rules(const Attributes& attrs) {
-  const bool saturate = attrs.flag("saturate");
-  const std::string& mode = attrs.text("round_mode");
+  const bool saturate = attrs[attr::saturate];
+  const std::string& mode = attrs[attr::round_mode];
   if (mode == "up") return {saturate, CastRules::Rounding::Up};
   if (mode == "down") return {saturate, CastRules::Rounding::Down};
   require(mode == "nearest", "round_mode must be 'up', 'down' or 'nearest', got '{}'", mode);
@@ -21,7 +21,7 @@ Dim truth_element(const Dims& x) {
 }
 
 void cast_shape(ShapeContext& c) {
-  const DType to = c.attrs().dtype("to");
+  const DType to = c.attrs()[attr::to];
   c.set_dtype(0, to);
   cast_rules(c.attrs());
   c.set_shape(0, c.shape(0));
@@ -38,7 +38,7 @@ void cast_gradient(Builder& b, GradContext& g) {
 
 Results decompose_cast_like(Builder& b, const OpCall& c) {
   return b.cast(c.input(0), c.input(1).dtype(),
-                {.saturate = c.attrs.flag("saturate"), .round_mode = c.attrs.text("round_mode")});
+                {.saturate = c.attrs[attr::saturate], .round_mode = c.attrs[attr::round_mode]});
 }
 
 size_t bit_width(DType dtype) {
@@ -49,7 +49,7 @@ size_t bit_width(DType dtype) {
 
 void bit_cast_shape(ShapeContext& c) {
   const DType from = c.dtype(0);
-  const DType to = c.attrs().dtype("to");
+  const DType to = c.attrs()[attr::to];
   c.set_dtype(0, to);
   require(from != DType::String && to != DType::String, "strings have no bits to read");
   require(bit_width(from) == bit_width(to), "{} has {} bits, but {} has {}", from, bit_width(from),
@@ -69,13 +69,13 @@ void bit_cast_kernel(KernelContext& c) {
 }  // namespace
 
 void register_cast_ops(OpRegistry& r) {
-  r.define("Cast")
+  r.define(op::Cast)
       .shape(cast_shape)
       .kernel(cast_kernel)
       .gradient(cast_gradient)
       .with(Trait::Elementwise);
-  r.define("CastLike").decompose(decompose_cast_like).shape_only(1);
-  r.define("BitCast")
+  r.define(op::CastLike).decompose(decompose_cast_like).shape_only(1);
+  r.define(op::BitCast)
       .shape(bit_cast_shape)
       .kernel(bit_cast_kernel)
       .no_gradient("bits are not a smooth function of a number");

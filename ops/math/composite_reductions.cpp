@@ -9,7 +9,7 @@ enum class Working { Widened, Float };
 
 using Formula = Value (*)(Builder& b, const OpCall& c, const Reduction& reduction, const Value& x);
 
-OpDef& define_composite(OpRegistry& r, std::string_view name, Working working, Formula formula) {
+OpDef& define_composite(OpRegistry& r, OpHandle name, Working working, Formula formula) {
   return r.define(name).shape(reduce_shape).decompose([=](Builder& b, const OpCall& c) -> Results {
     const DType dtype = c.input(0).dtype();
     const bool needs_double = working == Working::Float && !is_float(dtype);
@@ -31,16 +31,16 @@ Value term_count(Builder& b, const OpCall& c, const Value& x, const Value& sum) 
 }
 
 Value mean(Builder& b, const OpCall& c, const Reduction& reduction, const Value& x) {
-  const Value sum = reduction.apply("ReduceSum", x);
+  const Value sum = reduction.apply(op::ReduceSum, x);
   return b.div(sum, term_count(b, c, x, sum));
 }
 
 Value l1_norm(Builder& b, const OpCall&, const Reduction& reduction, const Value& x) {
-  return reduction.apply("ReduceSum", b.abs(x));
+  return reduction.apply(op::ReduceSum, b.abs(x));
 }
 
 Value sum_of_squares(Builder& b, const OpCall&, const Reduction& reduction, const Value& x) {
-  return reduction.apply("ReduceSum", b.mul(x, x));
+  return reduction.apply(op::ReduceSum, b.mul(x, x));
 }
 
 Value l2_norm(Builder& b, const OpCall& c, const Reduction& reduction, const Value& x) {
@@ -55,26 +55,26 @@ void l2_norm_gradient(Builder& b, GradContext& g) {
 }
 
 Value log_sum(Builder& b, const OpCall&, const Reduction& reduction, const Value& x) {
-  return b.log(reduction.apply("ReduceSum", x));
+  return b.log(reduction.apply(op::ReduceSum, x));
 }
 
 // Shifting by the maximum stops exp overflowing. The shift cancels, so it needs no gradient; an
 // infinite one would give NaN, and is not needed.
 Value log_sum_exp(Builder& b, const OpCall&, const Reduction& reduction, const Value& x) {
-  const Value largest = reduction.apply("ReduceMax", b.stop_gradient(x));
+  const Value largest = reduction.apply(op::ReduceMax, b.stop_gradient(x));
   const Value shift = b.where(b.is_inf(largest), 0, largest);
-  return b.log(reduction.apply("ReduceSum", b.exp(x - reduction.restore_axes(shift)))) + shift;
+  return b.log(reduction.apply(op::ReduceSum, b.exp(x - reduction.restore_axes(shift)))) + shift;
 }
 
 }  // namespace
 
 void register_composite_reduction_ops(OpRegistry& r) {
-  define_composite(r, "ReduceMean", Working::Widened, mean);
-  define_composite(r, "ReduceL1", Working::Widened, l1_norm);
-  define_composite(r, "ReduceSumSquare", Working::Widened, sum_of_squares);
-  define_composite(r, "ReduceL2", Working::Float, l2_norm).gradient(l2_norm_gradient);
-  define_composite(r, "ReduceLogSum", Working::Float, log_sum);
-  define_composite(r, "ReduceLogSumExp", Working::Float, log_sum_exp);
+  define_composite(r, op::ReduceMean, Working::Widened, mean);
+  define_composite(r, op::ReduceL1, Working::Widened, l1_norm);
+  define_composite(r, op::ReduceSumSquare, Working::Widened, sum_of_squares);
+  define_composite(r, op::ReduceL2, Working::Float, l2_norm).gradient(l2_norm_gradient);
+  define_composite(r, op::ReduceLogSum, Working::Float, log_sum);
+  define_composite(r, op::ReduceLogSumExp, Working::Float, log_sum_exp);
 }
 
 }  // namespace plait

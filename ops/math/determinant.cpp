@@ -80,7 +80,7 @@ void for_each_matrix(KernelContext& c, void (*f)(const Matrix&, double*)) {
 }
 
 void det_gradient(Builder& b, GradContext& g) {
-  g.set(0, b.unsqueeze(g.output_grad(), {-2, -1}) * b.op("Cofactors", {g.input(0)}));
+  g.set(0, b.unsqueeze(g.output_grad(), {-2, -1}) * b.op(op::Cofactors, {g.input(0)}));
 }
 
 // Cofactor (i, j) is the determinant of x with unit vector j as its row i.
@@ -96,11 +96,11 @@ Results decompose_cofactors(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_determinant_ops(OpRegistry& r) {
-  r.define("Det")
+  r.define(op::Det)
       .shape(det_shape)
       .kernel([](KernelContext& c) { for_each_matrix(c, determinant); })
       .gradient(det_gradient);
-  r.define("Cofactors<float>(x) -> y")
+  r.define(op::Cofactors)
       .shape([](ShapeContext& c) { c.set_shape(0, square_matrices(c)); })
       .kernel([](KernelContext& c) { for_each_matrix(c, cofactors); })
       .decompose(decompose_cofactors);

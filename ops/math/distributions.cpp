@@ -14,7 +14,7 @@ constexpr const char* kDrawsAtRandom = "it draws at random";
 
 /// The attribute "dtype", or else the type of the input.
 DType drawn_type(const ShapeContext& c) {
-  return c.attrs().has("dtype") ? c.attrs().dtype("dtype") : c.dtype(0);
+  return c.attrs().has(attr::dtype) ? c.attrs()[attr::dtype] : c.dtype(0);
 }
 
 void draws_shape(ShapeContext& c) {
@@ -22,7 +22,7 @@ void draws_shape(ShapeContext& c) {
   require(is_float(dtype), "can draw only floats, not {}", dtype);
   c.set_dtype(0, dtype);
   if (c.has_input(0)) return c.set_shape(0, c.shape(0));
-  const Ints& shape = c.attrs().ints("shape");
+  const Ints& shape = c.attrs()[attr::shape];
   product(shape);  // refuses negative and absurd sizes
   c.set_shape(0, to_dims(shape));
 }
@@ -41,8 +41,8 @@ void fill_with_draws(Tensor& y, const F& draw) {
 
 void normal_kernel(KernelContext& c) {
   const RandomStream stream(c);
-  const double mean = c.attrs().real("mean");
-  const double scale = c.attrs().real("scale");
+  const double mean = c.attrs()[attr::mean];
+  const double scale = c.attrs()[attr::scale];
   fill_with_draws(c.output(), [&](int64_t i) { return mean + scale * stream.normal(i); });
 }
 
@@ -55,8 +55,8 @@ double rounded_to(DType dtype, double x) {
 void uniform_kernel(KernelContext& c) {
   const RandomStream stream(c);
   const DType dtype = c.output().dtype();
-  const double low = c.attrs().real("low");
-  const double high = c.attrs().real("high");
+  const double low = c.attrs()[attr::low];
+  const double high = c.attrs()[attr::high];
   const double excluded = rounded_to(dtype, high);
   fill_with_draws(c.output(), [&](int64_t i) {
     const double draw = low + (high - low) * stream.uniform(i);
@@ -76,11 +76,11 @@ void bernoulli_kernel(KernelContext& c) {
 }
 
 void multinomial_shape(ShapeContext& c) {
-  const DType dtype = c.attrs().dtype("dtype");
+  const DType dtype = c.attrs()[attr::dtype];
   require(dtype == DType::Int32 || dtype == DType::Int64, "dtype must be int32 or int64, got {}",
           dtype);
   c.set_dtype(0, dtype);
-  const int64_t samples = c.attrs().integer("sample_size");
+  const int64_t samples = c.attrs()[attr::sample_size];
   require(samples >= 0, "sample_size must not be negative, got {}", samples);
   const Dims& scores = c.shape(0);
   require(scores.size() == 2 && scores[1] != 0,
@@ -112,7 +112,7 @@ void multinomial_kernel(KernelContext& c) {
   });
 }
 
-OpDef& define_random(OpRegistry& r, std::string_view name, ShapeRule shape, Kernel kernel) {
+OpDef& define_random(OpRegistry& r, OpHandle name, ShapeRule shape, Kernel kernel) {
   return r.define(name)
       .shape(std::move(shape))
       .kernel(std::move(kernel))
@@ -123,12 +123,12 @@ OpDef& define_random(OpRegistry& r, std::string_view name, ShapeRule shape, Kern
 }  // namespace
 
 void register_distribution_ops(OpRegistry& r) {
-  define_random(r, "RandomNormal", draws_shape, normal_kernel);
-  define_random(r, "RandomNormalLike", draws_shape, normal_kernel).shape_only(0);
-  define_random(r, "RandomUniform", draws_shape, uniform_kernel);
-  define_random(r, "RandomUniformLike", draws_shape, uniform_kernel).shape_only(0);
-  define_random(r, "Bernoulli", bernoulli_shape, bernoulli_kernel);
-  define_random(r, "Multinomial", multinomial_shape, multinomial_kernel);
+  define_random(r, op::RandomNormal, draws_shape, normal_kernel);
+  define_random(r, op::RandomNormalLike, draws_shape, normal_kernel).shape_only(0);
+  define_random(r, op::RandomUniform, draws_shape, uniform_kernel);
+  define_random(r, op::RandomUniformLike, draws_shape, uniform_kernel).shape_only(0);
+  define_random(r, op::Bernoulli, bernoulli_shape, bernoulli_kernel);
+  define_random(r, op::Multinomial, multinomial_shape, multinomial_kernel);
 }
 
 }  // namespace plait

@@ -211,7 +211,7 @@ std::vector<Labels> labels_needed_after(const Equation& equation) {
 
 // Contracts from left to right.
 Results decompose_einsum(Builder& b, const OpCall& c) {
-  const Equation equation = parse_equation(c.attrs.text("equation"), c.inputs);
+  const Equation equation = parse_equation(c.attrs[attr::equation], c.inputs);
   const auto term = [&](size_t i) {
     return without_repeats(b, {widen(b, c.input(i)), equation.inputs[i]});
   };
@@ -225,7 +225,7 @@ Results decompose_einsum(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_einsum_op(OpRegistry& r) {
-  r.define("Einsum").decompose(decompose_einsum);
+  r.define(op::Einsum).decompose(decompose_einsum);
 }
 
 }  // namespace plait

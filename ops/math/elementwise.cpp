@@ -60,7 +60,7 @@ Dim if_moderate(const Dim& element) {
   return fits_int32(element) ? element : Dim::unknown();
 }
 
-OpDef& define_elementwise(OpRegistry& r, std::string_view name) {
+OpDef& define_elementwise(OpRegistry& r, OpHandle name) {
   return r.define(name).shape(broadcast_shape).with(Trait::Elementwise).with(Trait::Widened);
 }
 

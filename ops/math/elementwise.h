@@ -22,7 +22,7 @@ ShapeRule broadcast_with_elements(ElementRule rule);
 Dim if_moderate(const Dim& element);
 
 /// Defines an op with Trait::Elementwise and Trait::Widened whose inputs are broadcast.
-OpDef& define_elementwise(OpRegistry& r, std::string_view name);
+OpDef& define_elementwise(OpRegistry& r, OpHandle name);
 
 /// Visits the output in parallel. Within a run, each input's step is 0 or 1.
 void for_each_broadcast_run(const Tensor& output, std::initializer_list<const Tensor*> inputs,

@@ -83,15 +83,15 @@ void clip_gradient(Builder& b, GradContext& g) {
 }  // namespace
 
 void register_extremum_ops(OpRegistry& r) {
-  define_elementwise(r, "Max")
+  define_elementwise(r, op::Max)
       .shape(extremum_shape(max))
       .kernel(extremum_kernel<Larger>)
       .gradient(extremum_gradient);
-  define_elementwise(r, "Min")
+  define_elementwise(r, op::Min)
       .shape(extremum_shape(min))
       .kernel(extremum_kernel<Smaller>)
       .gradient(extremum_gradient);
-  define_elementwise(r, "Clip").shape(clip_shape).kernel(clip_kernel).gradient(clip_gradient);
+  define_elementwise(r, op::Clip).shape(clip_shape).kernel(clip_kernel).gradient(clip_gradient);
 }
 
 }  // namespace plait

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kLibraryCall = 20;
 
 template <class F>
-OpDef& define_function(OpRegistry& r, std::string_view name, F f) {
+OpDef& define_function(OpRegistry& r, OpHandle name, F f) {
   return define_elementwise(r, name).kernel([f](KernelContext& c) {
     dispatch_float(c.output().dtype(),
                    [&]<class T>() { map_elements<T>(c.input(0), c.output(), f, kLibraryCall); });
@@ -54,25 +54,25 @@ Results decompose_log1p(Builder& b, const OpCall& c) {
 }
 
 void register_powers(OpRegistry& r) {
-  define_function(r, "Reciprocal", [](auto x) {
+  define_function(r, op::Reciprocal, [](auto x) {
     return 1 / x;
   }).gradient(chain([](auto&, auto&, auto& y, auto& dy) { return -(dy * y * y); }));
-  define_function(r, "Sqrt", [](auto x) {
+  define_function(r, op::Sqrt, [](auto x) {
     return std::sqrt(x);
   }).gradient(chain([](auto&, auto&, auto& y, auto& dy) { return dy / (y * 2); }));
-  define_function(r, "Exp", [](auto x) {
+  define_function(r, op::Exp, [](auto x) {
     return std::exp(x);
   }).gradient(chain([](auto&, auto&, auto& y, auto& dy) { return dy * y; }));
-  define_function(r, "Log", [](auto x) {
+  define_function(r, op::Log, [](auto x) {
     return std::log(x);
   }).gradient(chain([](auto&, auto& x, auto&, auto& dy) { return dy / x; }));
-  define_function(r, "Expm1", [](auto x) { return std::expm1(x); })
+  define_function(r, op::Expm1, [](auto x) { return std::expm1(x); })
       .decompose(decompose_expm1)
       .gradient(chain([](auto& b, auto& x, auto&, auto& dy) { return dy * b.exp(x); }));
-  define_function(r, "Log1p", [](auto x) { return std::log1p(x); })
+  define_function(r, op::Log1p, [](auto x) { return std::log1p(x); })
       .decompose(decompose_log1p)
       .gradient(chain([](auto&, auto& x, auto&, auto& dy) { return dy / (x + 1); }));
-  define_elementwise(r, "Erf")
+  define_elementwise(r, op::Erf)
       .kernel(erf_kernel)
       .gradient(chain([](auto& b, auto& x, auto&, auto& dy) {
         return dy * (b.exp(-(x * x)) * (2 * std::numbers::inv_sqrtpi));
@@ -80,54 +80,54 @@ void register_powers(OpRegistry& r) {
 }
 
 void register_roundings(OpRegistry& r) {
-  define_function(r, "Ceil", [](auto x) { return std::ceil(x); }).gradient(zero_gradient);
-  define_function(r, "Floor", [](auto x) { return std::floor(x); }).gradient(zero_gradient);
-  define_function(r, "Round", [](auto x) { return std::rint(x); }).gradient(zero_gradient);
+  define_function(r, op::Ceil, [](auto x) { return std::ceil(x); }).gradient(zero_gradient);
+  define_function(r, op::Floor, [](auto x) { return std::floor(x); }).gradient(zero_gradient);
+  define_function(r, op::Round, [](auto x) { return std::rint(x); }).gradient(zero_gradient);
 }
 
 void register_circular_functions(OpRegistry& r) {
-  define_function(r, "Sin", [](auto x) {
+  define_function(r, op::Sin, [](auto x) {
     return std::sin(x);
   }).gradient(chain([](auto& b, auto& x, auto&, auto& dy) { return dy * b.cos(x); }));
-  define_function(r, "Cos", [](auto x) {
+  define_function(r, op::Cos, [](auto x) {
     return std::cos(x);
   }).gradient(chain([](auto& b, auto& x, auto&, auto& dy) { return -(dy * b.sin(x)); }));
-  define_function(r, "Tan", [](auto x) {
+  define_function(r, op::Tan, [](auto x) {
     return std::tan(x);
   }).gradient(chain([](auto&, auto&, auto& y, auto& dy) { return dy * (1 + y * y); }));
-  define_function(r, "Asin", [](auto x) {
+  define_function(r, op::Asin, [](auto x) {
     return std::asin(x);
   }).gradient(chain([](auto& b, auto& x, auto&, auto& dy) {
     return dy / b.sqrt(one_minus_square(x));
   }));
-  define_function(r, "Acos", [](auto x) {
+  define_function(r, op::Acos, [](auto x) {
     return std::acos(x);
   }).gradient(chain([](auto& b, auto& x, auto&, auto& dy) {
     return -dy / b.sqrt(one_minus_square(x));
   }));
-  define_function(r, "Atan", [](auto x) {
+  define_function(r, op::Atan, [](auto x) {
     return std::atan(x);
   }).gradient(chain([](auto&, auto& x, auto&, auto& dy) { return dy / (1 + x * x); }));
 }
 
 void register_hyperbolic_functions(OpRegistry& r) {
-  define_function(r, "Sinh", [](auto x) {
+  define_function(r, op::Sinh, [](auto x) {
     return std::sinh(x);
   }).gradient(chain([](auto& b, auto& x, auto&, auto& dy) { return dy * b.cosh(x); }));
-  define_function(r, "Cosh", [](auto x) {
+  define_function(r, op::Cosh, [](auto x) {
     return std::cosh(x);
   }).gradient(chain([](auto& b, auto& x, auto&, auto& dy) { return dy * b.sinh(x); }));
-  define_function(r, "Tanh", [](auto x) {
+  define_function(r, op::Tanh, [](auto x) {
     return std::tanh(x);
   }).gradient(chain([](auto&, auto&, auto& y, auto& dy) { return dy * (1 - y * y); }));
   // cosh(y) = sqrt(1 + x^2) and sinh(y) = sqrt(x^2 - 1), without a square that could overflow.
-  define_function(r, "Asinh", [](auto x) {
+  define_function(r, op::Asinh, [](auto x) {
     return std::asinh(x);
   }).gradient(chain([](auto& b, auto&, auto& y, auto& dy) { return dy / b.cosh(y); }));
-  define_function(r, "Acosh", [](auto x) {
+  define_function(r, op::Acosh, [](auto x) {
     return std::acosh(x);
   }).gradient(chain([](auto& b, auto&, auto& y, auto& dy) { return dy / b.sinh(y); }));
-  define_function(r, "Atanh", [](auto x) {
+  define_function(r, op::Atanh, [](auto x) {
     return std::atanh(x);
   }).gradient(chain([](auto&, auto& x, auto&, auto& dy) { return dy / one_minus_square(x); }));
 }

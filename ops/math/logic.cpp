@@ -63,8 +63,8 @@ void is_nan_kernel(KernelContext& c) {
 }
 
 void is_inf_kernel(KernelContext& c) {
-  const bool negative = c.attrs().flag("detect_negative");
-  const bool positive = c.attrs().flag("detect_positive");
+  const bool negative = c.attrs()[attr::detect_negative];
+  const bool positive = c.attrs()[attr::detect_positive];
   dispatch_float(c.input(0).dtype(), [&]<class T>() {
     map_elements<T>(c.input(0), c.output(),
                     [=](T x) { return std::isinf(x) && (x < 0 ? negative : positive); });
@@ -94,7 +94,7 @@ void where_gradient(Builder& b, GradContext& g) {
   set_unbroadcast(b, g, 2, [&] { return b.where(g.input(0), 0, g.output_grad()); });
 }
 
-void define_predicate(OpRegistry& r, std::string_view name, Kernel kernel, ElementRule rule = {}) {
+void define_predicate(OpRegistry& r, OpHandle name, Kernel kernel, ElementRule rule = {}) {
   OpDef& op = define_elementwise(r, name).kernel(std::move(kernel)).no_gradient(kResultIsNotFloat);
   if (rule) op.shape(broadcast_with_elements(std::move(rule)));
 }
@@ -102,25 +102,25 @@ void define_predicate(OpRegistry& r, std::string_view name, Kernel kernel, Eleme
 }  // namespace
 
 void register_logic_ops(OpRegistry& r) {
-  define_predicate(r, "Equal", equal_kernel, equal_element);
-  define_predicate(r, "Less", binary_kernel(std::less()),
+  define_predicate(r, op::Equal, equal_kernel, equal_element);
+  define_predicate(r, op::Less, binary_kernel(std::less()),
                    [](const Dims& x) { return 1 - at_most(x[1], x[0]); });
-  define_predicate(r, "LessOrEqual", binary_kernel(std::less_equal()),
+  define_predicate(r, op::LessOrEqual, binary_kernel(std::less_equal()),
                    [](const Dims& x) { return at_most(x[0], x[1]); });
-  define_predicate(r, "Greater", binary_kernel(std::greater()),
+  define_predicate(r, op::Greater, binary_kernel(std::greater()),
                    [](const Dims& x) { return 1 - at_most(x[0], x[1]); });
-  define_predicate(r, "GreaterOrEqual", binary_kernel(std::greater_equal()),
+  define_predicate(r, op::GreaterOrEqual, binary_kernel(std::greater_equal()),
                    [](const Dims& x) { return at_most(x[1], x[0]); });
-  define_predicate(r, "IsNaN", is_nan_kernel);
-  define_predicate(r, "IsInf", is_inf_kernel);
+  define_predicate(r, op::IsNaN, is_nan_kernel);
+  define_predicate(r, op::IsInf, is_inf_kernel);
 
-  define_predicate(r, "And", boolean_kernel<std::bit_and<>>, and_element);
-  define_predicate(r, "Or", boolean_kernel<std::bit_or<>>, or_element);
-  define_predicate(r, "Xor", boolean_kernel<std::bit_xor<>>,
+  define_predicate(r, op::And, boolean_kernel<std::bit_and<>>, and_element);
+  define_predicate(r, op::Or, boolean_kernel<std::bit_or<>>, or_element);
+  define_predicate(r, op::Xor, boolean_kernel<std::bit_xor<>>,
                    [](const Dims& x) { return 1 - equal_element(x); });
-  define_predicate(r, "Not", not_kernel, [](const Dims& x) { return 1 - x[0]; });
+  define_predicate(r, op::Not, not_kernel, [](const Dims& x) { return 1 - x[0]; });
 
-  r.define("Where")
+  r.define(op::Where)
       .shape(broadcast_with_elements(where_element))
       .kernel(where_kernel)
       .gradient(where_gradient)

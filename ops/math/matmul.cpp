@@ -124,8 +124,8 @@ void gemm_shape(ShapeContext& c) {
   Dims a = c.shape(0);
   Dims b = c.shape(1);
   require(a.size() == 2 && b.size() == 2, "needs two matrices, got shapes {} and {}", a, b);
-  if (c.attrs().flag("transA")) std::swap(a[0], a[1]);
-  if (c.attrs().flag("transB")) std::swap(b[0], b[1]);
+  if (c.attrs()[attr::transA]) std::swap(a[0], a[1]);
+  if (c.attrs()[attr::transB]) std::swap(b[0], b[1]);
   require(may_equal(a[1], b[0]), "cannot multiply {} by {}: the inner sizes {} and {} differ", a, b,
           a[1], b[0]);
   const Dims shape = {a[0], b[1]};
@@ -136,15 +136,15 @@ void gemm_shape(ShapeContext& c) {
 }
 
 Results decompose_gemm(Builder& b, const OpCall& c) {
-  const auto factor = [&](int i, std::string_view transposition) {
+  const auto factor = [&](int i, AttributeHandle<bool> transposition) {
     const Value x = widen(b, c.input(i));
-    return c.attrs.flag(transposition) ? b.transpose(x, {1, 0}) : x;
+    return c.attrs[transposition] ? b.transpose(x, {1, 0}) : x;
   };
   const auto scaled = [&](const Value& x, double by) { return by == 1 ? x : b.scale(x, by); };
-  const Value left = factor(0, "transA");
-  Value y = scaled(b.matmul(left, factor(1, "transB")), c.attrs.real("alpha"));
+  const Value left = factor(0, attr::transA);
+  Value y = scaled(b.matmul(left, factor(1, attr::transB)), c.attrs[attr::alpha]);
   // As in BLAS, c is not read if beta is 0: so a NaN in it does not spread.
-  const double beta = c.attrs.real("beta");
+  const double beta = c.attrs[attr::beta];
   if (c.input(2) && beta != 0) y = b.add(y, scaled(widen(b, c.input(2)), beta));
   return as_type(b, y, c.input(0).dtype());
 }
@@ -152,12 +152,12 @@ Results decompose_gemm(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_matmul_ops(OpRegistry& r) {
-  r.define("MatMul")
+  r.define(op::MatMul)
       .shape(matmul_shape)
       .kernel(matmul_kernel)
       .gradient(matmul_gradient)
       .with(Trait::Widened);
-  r.define("Gemm").shape(gemm_shape).decompose(decompose_gemm);
+  r.define(op::Gemm).shape(gemm_shape).decompose(decompose_gemm);
 }
 
 }  // namespace plait

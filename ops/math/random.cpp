@@ -11,14 +11,14 @@
 namespace plait {
 
 uint64_t seed_of(const Attributes& attrs) {
-  const Attribute* seed = attrs.find("seed");
+  const Attribute* seed = attrs.find(attr::seed);
   if (seed == nullptr) {
     thread_local std::random_device entropy;
     return uint64_t{entropy()} << 32 | entropy();
   }
   if (const auto* whole = std::get_if<int64_t>(&data_of(*seed))) return *whole;
   // ONNX stores a float32, and a saved model must draw the same numbers.
-  return std::bit_cast<uint32_t>(static_cast<float>(attrs.real("seed")));
+  return std::bit_cast<uint32_t>(static_cast<float>(attrs[attr::seed_float]));
 }
 
 RandomStream::RandomStream(const KernelContext& c) {

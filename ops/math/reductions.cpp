@@ -15,7 +15,7 @@ namespace {
 /// The shape when the axes are known only at run time.
 void reduce_unknown_axes(ShapeContext& c) {
   Dims shape = c.shape(0);
-  if (c.attrs().flag("keepdims")) {
+  if (c.attrs()[attr::keepdims]) {
     for (Dim& size : shape) size = size == 1 ? size : Dim::unknown();
   } else {
     const int64_t count = product(to_shape(c.shape(1)));
@@ -179,7 +179,7 @@ void extremum_gradient(Builder& b, GradContext& g) {
   const Value x = g.input(0);
   const Value wins = b.equal(x, reduction.restore_axes(g.output()));
   const Value dy = widen(b, reduction.restore_axes(g.output_grad()));
-  const Value winners = reduction.apply_keeping_axes("ReduceSum", b.cast(wins, dy.dtype()));
+  const Value winners = reduction.apply_keeping_axes(op::ReduceSum, b.cast(wins, dy.dtype()));
   g.set(0, b.where(wins, as_type(b, dy / winners, x.dtype()), 0));
 }
 
@@ -188,12 +188,12 @@ void extremum_gradient(Builder& b, GradContext& g) {
 void reduce_prod_gradient(Builder& b, GradContext& g) {
   const Reduction reduction(b, g.node().call());
   const auto sum_of_others = [&](const Value& v) {
-    return reduction.apply_keeping_axes("ReduceSum", v) - v;
+    return reduction.apply_keeping_axes(op::ReduceSum, v) - v;
   };
   const Value x = widen(b, g.input(0));
   const Value is_zero = b.equal(x, 0);
   const Value nonzero = b.where(is_zero, 1, x);
-  const Value other_nonzeros = reduction.apply_keeping_axes("ReduceProd", nonzero) / nonzero;
+  const Value other_nonzeros = reduction.apply_keeping_axes(op::ReduceProd, nonzero) / nonzero;
   const Value other_zero_count = sum_of_others(b.cast(is_zero, x.dtype()));
   const Value other_zeros =
       b.where(b.equal(other_zero_count, 1), sum_of_others(b.where(is_zero, x, 0)),
@@ -220,15 +220,15 @@ Results decompose_sum_to_shape(Builder& b, const OpCall& c) {
 }  // namespace
 
 Ints reduced_axes(const Attributes& attrs, const Ints& given, int rank) {
-  if (!given.empty() || attrs.flag("noop_with_empty_axes")) return normalize_axes(given, rank);
+  if (!given.empty() || attrs[attr::noop_with_empty_axes]) return normalize_axes(given, rank);
   return first_axes(rank);
 }
 
 void reduce_shape(ShapeContext& c) {
   const bool has_axes = c.has_input(1) && !(c.input(1).shape && product(c.shape(1)) == 0);
   if (has_axes && !c.knows_value(1)) return reduce_unknown_axes(c);
-  const bool keepdims = c.attrs().flag("keepdims");
-  if (!has_axes && !keepdims && !c.attrs().flag("noop_with_empty_axes")) return c.set_shape(0, {});
+  const bool keepdims = c.attrs()[attr::keepdims];
+  if (!has_axes && !keepdims && !c.attrs()[attr::noop_with_empty_axes]) return c.set_shape(0, {});
 
   const Ints axes = reduced_axes(c.attrs(), has_axes ? c.ints(1) : Ints(), c.rank(0));
   Dims shape;
@@ -239,38 +239,38 @@ void reduce_shape(ShapeContext& c) {
   c.set_shape(0, std::move(shape));
 }
 
-Value Reduction::apply(std::string_view op, const Value& x) const {
+Value Reduction::apply(OpHandle op, const Value& x) const {
   return b_.op(op, {x, axes_}, attrs_);
 }
 
-Value Reduction::apply_keeping_axes(std::string_view op, const Value& x) const {
-  return b_.op(op, {x, axes_}, Attributes(attrs_).set("keepdims", true));
+Value Reduction::apply_keeping_axes(OpHandle op, const Value& x) const {
+  return b_.op(op, {x, axes_}, Attributes(attrs_).set(attr::keepdims, true));
 }
 
 Value Reduction::restore_axes(const Value& y) const {
   const bool is_scalar = y.type().shape && y.rank() == 0;
   const bool no_axes = !axes_ || (axes_.type().shape && product(axes_.shape()) == 0);
-  return attrs_.flag("keepdims") || is_scalar || no_axes ? y : b_.unsqueeze(y, axes_);
+  return attrs_[attr::keepdims] || is_scalar || no_axes ? y : b_.unsqueeze(y, axes_);
 }
 
 void register_reduction_ops(OpRegistry& r) {
-  r.define("ReduceSum")
+  r.define(op::ReduceSum)
       .shape(reduce_shape_with_elements([](const Dim& a, const Dim& b) { return a + b; }))
       .kernel(accumulation_kernel<SumOf>)
       .gradient(reduce_sum_gradient);
-  r.define("ReduceProd")
+  r.define(op::ReduceProd)
       .shape(reduce_shape_with_elements([](const Dim& a, const Dim& b) { return a * b; }))
       .kernel(accumulation_kernel<ProductOf>)
       .gradient(reduce_prod_gradient);
-  r.define("ReduceMax")
+  r.define(op::ReduceMax)
       .shape(reduce_shape_with_elements(max))
       .kernel(extremum_kernel<MaxOf>)
       .gradient(extremum_gradient);
-  r.define("ReduceMin")
+  r.define(op::ReduceMin)
       .shape(reduce_shape_with_elements(min))
       .kernel(extremum_kernel<MinOf>)
       .gradient(extremum_gradient);
-  r.define("SumToShape<numeric>(x, like[any]) -> y")
+  r.define(op::SumToShape)
       .shape(sum_to_shape_shape)
       .kernel(sum_to_shape_kernel)
       .decompose(decompose_sum_to_shape)

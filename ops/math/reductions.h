@@ -17,9 +17,9 @@ class Reduction {
   Reduction(Builder& b, const OpCall& call) : b_(b), attrs_(call.attrs), axes_(call.input(1)) {}
 
   /// The result has the shape of the node's own.
-  Value apply(std::string_view op, const Value& x) const;
+  Value apply(OpHandle op, const Value& x) const;
   /// The result keeps the reduced axes, so that it broadcasts against x.
-  Value apply_keeping_axes(std::string_view op, const Value& x) const;
+  Value apply_keeping_axes(OpHandle op, const Value& x) const;
   /// Makes a value of the node's output shape broadcast against its input.
   Value restore_axes(const Value& y) const;
 

@@ -17,9 +17,9 @@ void for_each_line(const AroundAxis& lines, Callback<int64_t, int64_t> visit) {
 
 void arg_shape(ShapeContext& c) {
   Dims shape = c.shape(0);
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.rank(0));
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.rank(0));
   shape[axis] = 1;
-  if (!c.attrs().flag("keepdims")) shape.erase(shape.begin() + axis);
+  if (!c.attrs()[attr::keepdims]) shape.erase(shape.begin() + axis);
   c.set_shape(0, std::move(shape));
 }
 
@@ -27,9 +27,9 @@ void arg_shape(ShapeContext& c) {
 template <class Better>
 void arg_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
-  const AroundAxis lines(x.shape(), normalize_axis(c.attrs().integer("axis"), x.rank()));
+  const AroundAxis lines(x.shape(), normalize_axis(c.attrs()[attr::axis], x.rank()));
   require(lines.size > 0, "the axis has no elements to choose from, in shape {}", x.shape());
-  const bool backwards = c.attrs().flag("select_last_index");
+  const bool backwards = c.attrs()[attr::select_last_index];
   int64_t* indices = c.output().data<int64_t>();
   dispatch_numeric(x.dtype(), [&]<class T>() {
     for_each_line(lines, [&](int64_t line, int64_t first) {
@@ -59,8 +59,8 @@ template <class Combine, int kStart>
 void cumulative_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
   const AroundAxis lines(x.shape(), normalize_axis(c.ints(1)[0], x.rank()));
-  const bool exclusive = c.attrs().flag("exclusive");
-  const bool reverse = c.attrs().flag("reverse");
+  const bool exclusive = c.attrs()[attr::exclusive];
+  const bool reverse = c.attrs()[attr::reverse];
   const int64_t start = reverse ? (lines.size - 1) * lines.inner : 0;
   const int64_t step = reverse ? -lines.inner : lines.inner;
   dispatch_numeric(x.dtype(), [&]<class T>() {
@@ -79,9 +79,8 @@ void cumulative_kernel(KernelContext& c) {
 
 /// For each input element, the sum of `terms` over the outputs that it reaches.
 Value sum_downstream(Builder& b, GradContext& g, const Value& terms) {
-  return b.cumsum(
-      terms, g.input(1),
-      {.exclusive = g.attrs().flag("exclusive"), .reverse = !g.attrs().flag("reverse")});
+  return b.cumsum(terms, g.input(1),
+                  {.exclusive = g.attrs()[attr::exclusive], .reverse = !g.attrs()[attr::reverse]});
 }
 
 void cumsum_gradient(Builder& b, GradContext& g) {
@@ -96,11 +95,11 @@ void cumprod_gradient(Builder& b, GradContext& g) {
   const Value dy = g.output_grad();
   const Value is_zero = b.equal(x, 0);
   const Value zeros_so_far =
-      b.cumsum(b.cast(is_zero, DType::Int64), axis, {.reverse = g.attrs().flag("reverse")});
+      b.cumsum(b.cast(is_zero, DType::Int64), axis, {.reverse = g.attrs()[attr::reverse]});
   Value dx = sum_downstream(b, g, dy * g.output()) / b.where(is_zero, 1, x);
   for (const int nth : {1, 2}) {
     const Value is_nth_zero = b.logical_and(is_zero, b.equal(zeros_so_far, nth));
-    const Value without_it = b.op("CumProd", {b.where(is_nth_zero, 1, x), axis}, g.attrs());
+    const Value without_it = b.op(op::CumProd, {b.where(is_nth_zero, 1, x), axis}, g.attrs());
     dx = b.where(is_nth_zero, sum_downstream(b, g, dy * without_it), dx);
   }
   g.set(0, dx);
@@ -109,22 +108,22 @@ void cumprod_gradient(Builder& b, GradContext& g) {
 }  // namespace
 
 void register_scan_ops(OpRegistry& r) {
-  r.define("ArgMax")
+  r.define(op::ArgMax)
       .shape(arg_shape)
       .kernel(arg_kernel<std::greater<>>)
       .no_gradient(kResultIsNotFloat)
       .with(Trait::Widened);
-  r.define("ArgMin")
+  r.define(op::ArgMin)
       .shape(arg_shape)
       .kernel(arg_kernel<std::less<>>)
       .no_gradient(kResultIsNotFloat)
       .with(Trait::Widened);
-  r.define("CumSum")
+  r.define(op::CumSum)
       .shape(cumulative_shape)
       .kernel(cumulative_kernel<std::plus<>, 0>)
       .gradient(cumsum_gradient)
       .with(Trait::Widened);
-  r.define("CumProd")
+  r.define(op::CumProd)
       .shape(cumulative_shape)
       .kernel(cumulative_kernel<std::multiplies<>, 1>)
       .gradient(cumprod_gradient)

@@ -26,8 +26,8 @@ int signal_axis(int64_t given, int rank) {
 void dft_shape(ShapeContext& c) {
   const Dims& input = c.shape(Signal);
   require_parts(input);
-  const bool onesided = c.attrs().flag("onesided");
-  const bool real_result = onesided && c.attrs().flag("inverse");
+  const bool onesided = c.attrs()[attr::onesided];
+  const bool real_result = onesided && c.attrs()[attr::inverse];
   Dims shape = unknown_dims(input.size());
   shape.back() = real_result ? 1 : 2;
   c.set_shape(0, shape);  // This much holds whatever the axis is.
@@ -93,8 +93,8 @@ void dft_kernel(KernelContext& c) {
   const Tensor& x = c.input(Signal);
   Tensor& y = c.output();
   const int axis = signal_axis(c.has_input(Axis) ? c.ints(Axis)[0] : -2, x.rank());
-  const bool inverse = c.attrs().flag("inverse");
-  const bool half_spectrum = inverse && c.attrs().flag("onesided");
+  const bool inverse = c.attrs()[attr::inverse];
+  const bool half_spectrum = inverse && c.attrs()[attr::onesided];
   const int64_t given = x.dim(axis);
   const int64_t made = y.dim(axis);
   const int64_t default_length = inverse ? made : given;
@@ -127,8 +127,8 @@ Value mirror_counts(Builder& b, const Value& half, const Value& axis, const Valu
 // The transform is linear, and its adjoint is the transform in the other direction, rescaled.
 void dft_gradient(Builder& b, GradContext& g) {
   const Value x = g.input(Signal);
-  const bool inverse = g.attrs().flag("inverse");
-  const bool real_result = inverse && g.attrs().flag("onesided");
+  const bool inverse = g.attrs()[attr::inverse];
+  const bool real_result = inverse && g.attrs()[attr::onesided];
   const auto integer = [&](const Value& v) { return as_type(b, as_scalar(b, v), DType::Int64); };
   const Value axis = g.input(Axis) ? integer(g.input(Axis)) : scalar(b, -2, DType::Int64);
   const Value length = g.input(Length) ? integer(g.input(Length))
@@ -169,7 +169,7 @@ void stft_shape(ShapeContext& c) {
           length);
   require(!provably_less(signal[1], length), "a signal of {} samples is shorter than a frame of {}",
           signal[1], length);
-  const Dim bins = c.attrs().flag("onesided") ? length / 2 + 1 : length;
+  const Dim bins = c.attrs()[attr::onesided] ? length / 2 + 1 : length;
   c.set_shape(0, {signal[0], (signal[1] - length) / step + 1, bins, 2});
 }
 
@@ -185,15 +185,15 @@ Results decompose_stft(Builder& b, const OpCall& c) {
   const Value starts = b.range(0, samples - length + 1, integer(c.input(FrameStep)));
   Value frames = b.gather(signal, b.unsqueeze(starts, {1}) + b.range(0, length, 1), {.axis = 1});
   if (window) frames = frames * b.unsqueeze(widen(b, window), {1});
-  const Value spectra = b.dft(frames, {}, {}, {.onesided = c.attrs.flag("onesided")});
+  const Value spectra = b.dft(frames, {}, {}, {.onesided = c.attrs[attr::onesided]});
   return as_type(b, spectra, c.input(Signal).dtype());
 }
 
 }  // namespace
 
 void register_spectrum_ops(OpRegistry& r) {
-  r.define("DFT").shape(dft_shape).kernel(dft_kernel).gradient(dft_gradient).with(Trait::Widened);
-  r.define("STFT").shape(stft_shape).decompose(decompose_stft);
+  r.define(op::DFT).shape(dft_shape).kernel(dft_kernel).gradient(dft_gradient).with(Trait::Widened);
+  r.define(op::STFT).shape(stft_shape).decompose(decompose_stft);
 }
 
 }  // namespace plait

@@ -10,7 +10,7 @@ namespace plait {
 namespace {
 
 void set_output_type(ShapeContext& c) {
-  const DType dtype = c.attrs().dtype("output_datatype");
+  const DType dtype = c.attrs()[attr::output_datatype];
   require(is_float(dtype) || is_integer(dtype), "output_datatype must be numeric, got {}", dtype);
   c.set_dtype(0, dtype);
 }
@@ -24,7 +24,7 @@ void window_shape(ShapeContext& c) {
 Decomposition cosine_window(Floats coefficients) {
   return [coefficients = std::move(coefficients)](Builder& b, const OpCall& c) -> Results {
     const Value size = as_type(b, as_scalar(b, c.input(0)), DType::Int64);
-    const Value period = b.cast(c.attrs.flag("periodic") ? size : b.sub(size, 1), DType::Float64);
+    const Value period = b.cast(c.attrs[attr::periodic] ? size : b.sub(size, 1), DType::Float64);
     // A symmetric window of one sample is its own middle.
     const Value fraction =
         b.where(b.equal(period, 0), 0.5, b.cast(b.range(0, size, 1), DType::Float64) / period);
@@ -33,7 +33,7 @@ Decomposition cosine_window(Floats coefficients) {
       const Value angle = fraction * (2 * std::numbers::pi * static_cast<double>(k));
       window = window + b.cos(angle) * coefficients[k];
     }
-    return as_type(b, window, c.attrs.dtype("output_datatype"));
+    return as_type(b, window, c.attrs[attr::output_datatype]);
   };
 }
 
@@ -92,10 +92,10 @@ Ints mel_triangle_corners(const KernelContext& c) {
 }
 
 void register_window_ops(OpRegistry& r) {
-  r.define("HannWindow").shape(window_shape).decompose(cosine_window({0.5, -0.5}));
-  r.define("HammingWindow").shape(window_shape).decompose(cosine_window({25.0 / 46, -21.0 / 46}));
-  r.define("BlackmanWindow").shape(window_shape).decompose(cosine_window({0.42, -0.5, 0.08}));
-  r.define("MelWeightMatrix")
+  r.define(op::HannWindow).shape(window_shape).decompose(cosine_window({0.5, -0.5}));
+  r.define(op::HammingWindow).shape(window_shape).decompose(cosine_window({25.0 / 46, -21.0 / 46}));
+  r.define(op::BlackmanWindow).shape(window_shape).decompose(cosine_window({0.42, -0.5, 0.08}));
+  r.define(op::MelWeightMatrix)
       .shape(mel_shape)
       .kernel(mel_kernel)
       .no_gradient("its edges are rounded to whole bins");

@@ -25,11 +25,11 @@ void dispatch_key(DType dtype, F&& f) {
 
 // `order` sorts the keys. Of equal keys, the last one counts.
 void find_keys_kernel(KernelContext& c) {
-  const Ints& order = c.attrs().ints("order");
-  const bool required = c.attrs().flag("required");
+  const Ints& order = c.attrs()[attr::order];
+  const bool required = c.attrs()[attr::required];
   int64_t* position = c.output().data<int64_t>();
   dispatch_key(c.input(0).dtype(), [&]<class T>() {
-    const T* keys = c.attrs().tensor("keys").data<T>();
+    const T* keys = c.attrs()[attr::keys].data<T>();
     const auto key_at = [&](int64_t i) -> const T& { return keys[i]; };
     for (const T& x : c.input(0).values<T>()) {
       const auto after = std::ranges::upper_bound(order, x, KeyOrder(), key_at);
@@ -44,10 +44,7 @@ void find_keys_kernel(KernelContext& c) {
 Value find_keys(Builder& b, const Value& x, const Tensor& keys, bool required = false) {
   // It is not registered, so its attributes can only come from here.
   static const Op op =
-      Op("FindKeys(x; keys: tensor, order: ints, required: bool) -> positions[int64]")
-          .shape(same_shape)
-          .kernel(find_keys_kernel)
-          .no_gradient("it gives positions");
+      Op(op::FindKeys).shape(same_shape).kernel(find_keys_kernel).no_gradient("it gives positions");
   require((x.dtype() == DType::String) == (keys.dtype() == DType::String),
           "keys of {} cannot be looked up by {}", keys.dtype(), x.type());
   DType common = is_float(x.dtype()) || is_float(keys.dtype()) ? DType::Float64 : DType::Int64;
@@ -61,18 +58,18 @@ Value find_keys(Builder& b, const Value& x, const Tensor& keys, bool required = 
     std::ranges::stable_sort(order, KeyOrder(), [&](int64_t i) -> const T& { return elements[i]; });
   });
   return Scope::of(b).add(op, {as_type(b, x, common)},
-                          {{"keys", wide}, {"order", order}, {"required", required}});
+                          {{attr::keys, wide}, {attr::order, order}, {attr::required, required}});
 }
 
 Tensor default_for(DType dtype, const Attributes& attrs) {
-  if (attrs.has("default_tensor")) {
-    const Tensor& given = attrs.tensor("default_tensor");
+  if (attrs.has(attr::default_tensor)) {
+    const Tensor& given = attrs[attr::default_tensor];
     require(given.size() == 1, "default_tensor needs one element, got {}", given);
     return given.astype(dtype);
   }
-  if (dtype == DType::String) return Tensor::scalar(attrs.text("default_string"));
-  if (is_float(dtype)) return Tensor::scalar(attrs.real("default_float")).astype(dtype);
-  return Tensor::scalar(attrs.integer("default_int64")).astype(dtype);
+  if (dtype == DType::String) return Tensor::scalar(attrs[attr::default_string]);
+  if (is_float(dtype)) return Tensor::scalar(attrs[attr::default_float]).astype(dtype);
+  return Tensor::scalar(attrs[attr::default_int64]).astype(dtype);
 }
 
 Value translate(Builder& b, const OpCall& c, const Tensor& keys, const Tensor& values) {
@@ -82,8 +79,8 @@ Value translate(Builder& b, const OpCall& c, const Tensor& keys, const Tensor& v
 }
 
 Results category_mapper(Builder& b, const OpCall& c) {
-  const Tensor strings = required_list(c.attrs, {"cats_strings"});
-  const Tensor integers = required_list(c.attrs, {"cats_int64s"});
+  const Tensor strings = required_list(c.attrs, {attr::cats_strings});
+  const Tensor integers = required_list(c.attrs, {attr::cats_int64s});
   const bool from_strings = c.input(0).dtype() == DType::String;
   return from_strings ? translate(b, c, strings, integers) : translate(b, c, integers, strings);
 }
@@ -94,15 +91,15 @@ void category_mapper_shape(ShapeContext& c) {
 }
 
 Tensor encoded_values(const Attributes& attrs) {
-  const Tensor floats = first_list(attrs, {"values_floats"});
+  const Tensor floats = first_list(attrs, {attr::values_floats});
   if (floats.size() > 0) return floats.astype(DType::Float32);
-  return required_list(attrs,
-                       {"values_tensor", "values_strings", "values_int64s", "values_floats"});
+  return required_list(
+      attrs, {attr::values_tensor, attr::values_strings, attr::values_int64s, attr::values_floats});
 }
 
 Results label_encoder(Builder& b, const OpCall& c) {
-  const Tensor keys =
-      required_list(c.attrs, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"});
+  const Tensor keys = required_list(
+      c.attrs, {attr::keys_tensor, attr::keys_strings, attr::keys_int64s, attr::keys_floats});
   return translate(b, c, keys, encoded_values(c.attrs));
 }
 
@@ -112,10 +109,10 @@ void label_encoder_shape(ShapeContext& c) {
 }
 
 Results one_hot_encoder(Builder& b, const OpCall& c) {
-  const Tensor categories = required_list(c.attrs, {"cats_strings", "cats_int64s"});
+  const Tensor categories = required_list(c.attrs, {attr::cats_strings, attr::cats_int64s});
   const Value x = c.input(0);
   const Value key = x.dtype() == DType::String ? x : as_type(b, x, DType::Int64);
-  const Value position = find_keys(b, key, categories, !c.attrs.flag("zeros"));
+  const Value position = find_keys(b, key, categories, !c.attrs[attr::zeros]);
   const Value is_hot = b.equal(b.unsqueeze(position, {-1}), positions(b, categories.size()));
   return b.cast(is_hot, DType::Float32);
 }
@@ -123,25 +120,12 @@ Results one_hot_encoder(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_ml_encoding_ops(OpRegistry& r) {
-  r.define(
-       "ai.onnx.ml.CategoryMapper<string|int64>(x; cats_int64s: ints?, cats_strings: strings?, "
-       "default_int64: int = -1, default_string: string = _Unused) -> y[string|int64]")
-      .shape(category_mapper_shape)
-      .decompose(category_mapper);
-  r.define(
-       "ai.onnx.ml.LabelEncoder<string|numeric>(x; keys_tensor: tensor?, keys_strings: strings?, "
-       "keys_int64s: ints?, keys_floats: floats?, values_tensor: tensor?, "
-       "values_strings: strings?, values_int64s: ints?, values_floats: floats?, "
-       "default_tensor: tensor?, default_string: string = _Unused, default_int64: int = -1, "
-       "default_float: float = -0.0) -> y[string|numeric]")
+  r.define(op::ml::CategoryMapper).shape(category_mapper_shape).decompose(category_mapper);
+  r.define(op::ml::LabelEncoder)
       .shape(label_encoder_shape)
       .decompose(label_encoder)
       .no_gradient("it looks values up");
-  r.define(
-       "ai.onnx.ml.OneHotEncoder<string|numeric>(x; cats_int64s: ints?, cats_strings: strings?, "
-       "zeros: bool = true) -> y[float32]")
-      .decompose(one_hot_encoder)
-      .no_gradient("it looks values up");
+  r.define(op::ml::OneHotEncoder).decompose(one_hot_encoder).no_gradient("it looks values up");
 }
 
 }  // namespace plait

@@ -16,12 +16,12 @@ Results array_feature_extractor(Builder& b, const OpCall& c) {
 Results binarizer(Builder& b, const OpCall& c) {
   const Value x = c.input(0);
   const Value real = is_float(x.dtype()) ? x : b.cast(x, DType::Float64);
-  return b.cast(b.greater(real, c.attrs.real("threshold")), x.dtype());
+  return b.cast(b.greater(real, c.attrs[attr::threshold]), x.dtype());
 }
 
 // Each input is cut, or padded with zeros, to its stated width.
 Results feature_vectorizer(Builder& b, const OpCall& c) {
-  const Ints widths = c.attrs.ints_or("inputdimensions", {});
+  const Ints widths = c.attrs.ints_or(attr::inputdimensions, {});
   require(!c.inputs.empty() && widths.size() == c.inputs.size(),
           "inputdimensions needs a width for each of {} inputs, got {}", c.inputs.size(), widths);
   std::vector<Value> columns;
@@ -47,28 +47,29 @@ Results imputer(Builder& b, const OpCall& c) {
   const Value x = c.input(0);
   if (is_integer(x.dtype())) {
     const Value fill =
-        per_feature(b, required_list(c.attrs, {"imputed_value_int64s"}), x, "imputing");
+        per_feature(b, required_list(c.attrs, {attr::imputed_value_int64s}), x, "imputing");
     const Value wide = as_type(b, x, DType::Int64);
-    return b.where(b.equal(wide, c.attrs.integer("replaced_value_int64")), fill, x);
+    return b.where(b.equal(wide, c.attrs[attr::replaced_value_int64]), fill, x);
   }
   const Value fill =
-      per_feature(b, required_list(c.attrs, {"imputed_value_floats"}), x, "imputing");
-  const double missing = c.attrs.real("replaced_value_float");
+      per_feature(b, required_list(c.attrs, {attr::imputed_value_floats}), x, "imputing");
+  const double missing = c.attrs[attr::replaced_value_float];
   return b.where(std::isnan(missing) ? b.is_nan(x) : b.equal(x, missing), fill, x);
 }
 
 // A sample whose norm is zero stays as it is.
 Results normalizer(Builder& b, const OpCall& c) {
   const Value x = as_real(b, c.input(0));
-  const char* reductions[] = {"ReduceMax", "ReduceL1", "ReduceL2"};
-  const Value norm = b.op(reductions[choice(c.attrs, "norm", {"MAX", "L1", "L2"})], {x, Ints{-1}});
+  constexpr OpHandle reductions[] = {op::ReduceMax, op::ReduceL1, op::ReduceL2};
+  const Value norm =
+      b.op(reductions[choice(c.attrs, attr::norm, {"MAX", "L1", "L2"})], {x, Ints{-1}});
   return as_type(b, x / b.where(b.equal(norm, 0), 1, norm), DType::Float32);
 }
 
 Results scaler(Builder& b, const OpCall& c) {
   Value y = as_real(b, c.input(0));
-  const Tensor offset = first_list(c.attrs, {"offset"});
-  const Tensor scale = first_list(c.attrs, {"scale"});
+  const Tensor offset = first_list(c.attrs, {attr::offset});
+  const Tensor scale = first_list(c.attrs, {attr::scale});
   if (offset.size() > 0) y = y - per_feature(b, offset, y, "offset");
   if (scale.size() > 0) y = y * per_feature(b, scale, y, "scale");
   return as_type(b, y, DType::Float32);
@@ -77,21 +78,12 @@ Results scaler(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_ml_feature_ops(OpRegistry& r) {
-  r.define("ai.onnx.ml.ArrayFeatureExtractor<any>(x, indices[integer]) -> y")
-      .decompose(array_feature_extractor);
-  r.define("ai.onnx.ml.Binarizer<numeric>(x; threshold: float = 0.0) -> y")
-      .decompose(binarizer)
-      .no_gradient("it is a step");
-  r.define("ai.onnx.ml.FeatureVectorizer(inputs[numeric]...; inputdimensions: ints?) -> y[float32]")
-      .decompose(feature_vectorizer);
-  r.define(
-       "ai.onnx.ml.Imputer<numeric>(x; imputed_value_floats: floats?, imputed_value_int64s: ints?, "
-       "replaced_value_float: float = 0.0, replaced_value_int64: int = 0) -> y")
-      .decompose(imputer);
-  r.define("ai.onnx.ml.Normalizer<numeric>(x; norm: string = MAX) -> y[float32]")
-      .decompose(normalizer);
-  r.define("ai.onnx.ml.Scaler<numeric>(x; offset: floats?, scale: floats?) -> y[float32]")
-      .decompose(scaler);
+  r.define(op::ml::ArrayFeatureExtractor).decompose(array_feature_extractor);
+  r.define(op::ml::Binarizer).decompose(binarizer).no_gradient("it is a step");
+  r.define(op::ml::FeatureVectorizer).decompose(feature_vectorizer);
+  r.define(op::ml::Imputer).decompose(imputer);
+  r.define(op::ml::Normalizer).decompose(normalizer);
+  r.define(op::ml::Scaler).decompose(scaler);
 }
 
 }  // namespace plait

@@ -37,13 +37,13 @@ std::span<const Record> unpack(const Tensor& bytes) {
 class Walker {
  public:
   explicit Walker(const Attributes& attrs)
-      : roots_(unpack<Link>(attrs.tensor("roots"))),
-        branches_(unpack<Branch>(attrs.tensor("branches"))),
-        votes_(unpack<Vote>(attrs.tensor("votes"))),
-        first_votes_(attrs.ints("first_votes")),
-        members_(attrs.floats("members")),
-        targets_(attrs.integer("targets")),
-        aggregate_(static_cast<Aggregate>(attrs.integer("aggregate"))) {}
+      : roots_(unpack<Link>(attrs[attr::roots])),
+        branches_(unpack<Branch>(attrs[attr::branches])),
+        votes_(unpack<Vote>(attrs[attr::votes])),
+        first_votes_(attrs[attr::first_votes]),
+        members_(attrs[attr::members]),
+        targets_(attrs[attr::targets]),
+        aggregate_(static_cast<Aggregate>(attrs[attr::aggregate])) {}
 
   int64_t cost_per_row() const { return kWalkCost * std::ssize(roots_); }
 
@@ -113,10 +113,10 @@ class Walker {
 };
 
 void walk_trees_shape(ShapeContext& c) {
-  const int64_t features = c.attrs().integer("features");
+  const int64_t features = c.attrs()[attr::features];
   require(!provably_less(c.shape(0)[1], features),
           "the trees read {} features, but the input is {}", features, c.shape(0));
-  c.set_shape(0, {c.shape(0)[0], c.attrs().integer("targets")});
+  c.set_shape(0, {c.shape(0)[0], c.attrs()[attr::targets]});
 }
 
 void walk_trees_kernel(KernelContext& c) {
@@ -165,13 +165,10 @@ void check_links(const Forest& forest) {
 
 Value forest_scores(Builder& b, const Value& rows, const Forest& forest) {
   // It is not registered, so its attributes can only come from here.
-  static const Op op =
-      Op("WalkTrees<float32|float64>(rows; roots: tensor, branches: tensor, votes: tensor, "
-         "first_votes: ints, members: floats, features: int, targets: int, aggregate: int) "
-         "-> scores[float64]")
-          .shape(walk_trees_shape)
-          .kernel(walk_trees_kernel)
-          .no_gradient("trees are constant piece by piece");
+  static const Op op = Op(op::WalkTrees)
+                           .shape(walk_trees_shape)
+                           .kernel(walk_trees_kernel)
+                           .no_gradient("trees are constant piece by piece");
   require(!forest.roots.empty(), "needs at least one tree");
   check_links(forest);
   int64_t features = 0;
@@ -191,14 +188,14 @@ Value forest_scores(Builder& b, const Value& rows, const Forest& forest) {
   }
   const Value real = is_float(rows.dtype()) ? as_real(b, rows) : b.cast(rows, DType::Float64);
   return Scope::of(b).add(op, {real},
-                          {{"roots", pack(forest.roots)},
-                           {"branches", pack(forest.branches)},
-                           {"votes", pack(votes)},
-                           {"first_votes", first_votes},
-                           {"members", forest.members},
-                           {"features", features},
-                           {"targets", forest.targets},
-                           {"aggregate", static_cast<int>(forest.aggregate)}});
+                          {{attr::roots, pack(forest.roots)},
+                           {attr::branches, pack(forest.branches)},
+                           {attr::votes, pack(votes)},
+                           {attr::first_votes, first_votes},
+                           {attr::members, forest.members},
+                           {attr::features, features},
+                           {attr::targets, forest.targets},
+                           {attr::aggregate, static_cast<int>(forest.aggregate)}});
 }
 
 }  // namespace plait

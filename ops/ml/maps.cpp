@@ -30,17 +30,17 @@ Tensor row_of(const Tensor& values, const Ints& sources, const Tensor& blank) {
 
 DType cast_map_dtype(const Attributes& attrs) {
   constexpr DType kTargets[] = {DType::Float32, DType::String, DType::Int64};
-  return kTargets[choice(attrs, "cast_to", {"TO_FLOAT", "TO_STRING", "TO_INT64"})];
+  return kTargets[choice(attrs, attr::cast_to, {"TO_FLOAT", "TO_STRING", "TO_INT64"})];
 }
 
 bool is_sparse(const Attributes& attrs) {
-  return choice(attrs, "map_form", {"DENSE", "SPARSE"}) == 1;
+  return choice(attrs, attr::map_form, {"DENSE", "SPARSE"}) == 1;
 }
 
 void cast_map_shape(ShapeContext& c) {
   require(map_input(c).key != DType::String, "needs a map with integer keys");
   c.set_dtype(0, cast_map_dtype(c.attrs()));
-  c.set_shape(0, {1, is_sparse(c.attrs()) ? Dim(c.attrs().integer("max_map")) : Dim::unknown()});
+  c.set_shape(0, {1, is_sparse(c.attrs()) ? Dim(c.attrs()[attr::max_map]) : Dim::unknown()});
 }
 
 // Dense: the values in the order of their keys. Sparse: each at its key, among zeros.
@@ -49,7 +49,7 @@ void cast_map_kernel(KernelContext& c) {
   const DType dtype = cast_map_dtype(c.attrs());
   Ints sources(keys.size());
   if (is_sparse(c.attrs())) {
-    sources.assign(c.attrs().integer("max_map"), -1);
+    sources.assign(c.attrs()[attr::max_map], -1);
     for (int64_t i = 0; i < std::ssize(keys); ++i) {
       require(keys[i] >= 0, "a sparse map cannot have the key {}", keys[i]);
       if (keys[i] < std::ssize(sources)) sources[keys[i]] = i;
@@ -63,8 +63,9 @@ void cast_map_kernel(KernelContext& c) {
 }
 
 // The attribute that the keys' type calls for.
-const char* vocabulary_name(DType key) {
-  return key == DType::String ? "string_vocabulary" : "int64_vocabulary";
+AttributeName vocabulary_name(DType key) {
+  if (key == DType::String) return attr::string_vocabulary;
+  return attr::int64_vocabulary;
 }
 
 void dict_vectorizer_shape(ShapeContext& c) {
@@ -89,10 +90,10 @@ Ints find_words(const std::vector<Key>& vocabulary, const Tensor& keys) {
 void dict_vectorizer_kernel(KernelContext& c) {
   const Tensor& keys = c.input(0).items()[0];
   const Tensor& values = c.input(0).items()[1];
-  const char* name = vocabulary_name(keys.dtype());
-  const Ints sources = keys.dtype() == DType::String
-                           ? find_words(c.attrs().strings(name), keys)
-                           : find_words(c.attrs().ints(name), keys.astype(DType::Int64));
+  const Ints sources =
+      keys.dtype() == DType::String
+          ? find_words(c.attrs()[attr::string_vocabulary], keys)
+          : find_words(c.attrs()[attr::int64_vocabulary], keys.astype(DType::Int64));
   c.set_output(0, row_of(values, sources, Tensor(values.dtype(), {})));
 }
 
@@ -118,23 +119,17 @@ void zip_map_kernel(KernelContext& c) {
 }  // namespace
 
 void register_ml_map_ops(OpRegistry& r) {
-  r.define(
-       "ai.onnx.ml.CastMap(x[value]; cast_to: string = TO_FLOAT, map_form: string = DENSE, "
-       "max_map: int = 1) -> y[float32|int64|string]")
+  r.define(op::ml::CastMap)
       .shape(cast_map_shape)
       .kernel(cast_map_kernel)
       .with(Trait::MakesOutputs)
       .no_gradient("a map has none");
-  r.define(
-       "ai.onnx.ml.DictVectorizer(x[value]; int64_vocabulary: ints?, string_vocabulary: strings?) "
-       "-> y[any]")
+  r.define(op::ml::DictVectorizer)
       .shape(dict_vectorizer_shape)
       .kernel(dict_vectorizer_kernel)
       .with(Trait::MakesOutputs)
       .no_gradient("a map has none");
-  r.define(
-       "ai.onnx.ml.ZipMap<float32>(x; classlabels_int64s: ints?, classlabels_strings: strings?) "
-       "-> maps[sequence]")
+  r.define(op::ml::ZipMap)
       .shape(zip_map_shape)
       .kernel(zip_map_kernel)
       .with(Trait::MakesOutputs)

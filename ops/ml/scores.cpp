@@ -42,8 +42,8 @@ Value probit(Builder& b, const Value& p) {
 
 }  // namespace
 
-Tensor first_list(const Attributes& attrs, std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
+Tensor first_list(const Attributes& attrs, std::initializer_list<AttributeName> names) {
+  for (const AttributeName name : names) {
     const Attribute* attribute = attrs.find(name);
     if (!attribute) continue;
     Tensor list = as_vector(*attribute);
@@ -52,20 +52,21 @@ Tensor first_list(const Attributes& attrs, std::initializer_list<std::string_vie
   return {};
 }
 
-Tensor required_list(const Attributes& attrs, std::initializer_list<std::string_view> names) {
+Tensor required_list(const Attributes& attrs, std::initializer_list<AttributeName> names) {
   Tensor list = first_list(attrs, names);
   require(list.size() > 0, "needs one of the attributes {}", names);
   return list;
 }
 
-Floats numbers_of(const Attributes& attrs, const std::string& name) {
-  const Tensor list = first_list(attrs, {name + "_as_tensor", name});
+Floats numbers_of(const Attributes& attrs, AttributeName name) {
+  const std::string as_tensor = message("{}_as_tensor", name);
+  const Tensor list = first_list(attrs, {AttributeName(as_tensor.c_str()), name});
   return list.size() > 0 ? to_floats(list) : Floats{};
 }
 
 Tensor class_labels(const Attributes& attrs) {
-  Tensor labels =
-      first_list(attrs, {"classlabels_strings", "classlabels_int64s", "classlabels_ints"});
+  Tensor labels = first_list(
+      attrs, {attr::classlabels_strings, attr::classlabels_int64s, attr::classlabels_ints});
   require(labels.size() > 0, "needs class labels");
   return labels;
 }
@@ -106,8 +107,8 @@ Value add_offsets(Builder& b, const Value& scores, const Floats& offsets, std::s
 }
 
 Transform transform_of(const Attributes& attrs) {
-  return static_cast<Transform>(
-      choice(attrs, "post_transform", {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"}));
+  return static_cast<Transform>(choice(attrs, attr::post_transform,
+                                       {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"}));
 }
 
 Value apply_transform(Builder& b, const Value& scores, Transform transform) {

@@ -10,11 +10,11 @@ namespace plait {
 
 /// The first of these attributes that holds any elements, as a vector of int64, float64 or strings,
 /// or of its own type if it is a tensor. The empty optional if there is none.
-Tensor first_list(const Attributes& attrs, std::initializer_list<std::string_view> names);
+Tensor first_list(const Attributes& attrs, std::initializer_list<AttributeName> names);
 /// The same, but one is needed.
-Tensor required_list(const Attributes& attrs, std::initializer_list<std::string_view> names);
+Tensor required_list(const Attributes& attrs, std::initializer_list<AttributeName> names);
 /// A list of numbers, from `name` or from `name`_as_tensor. Empty if neither is set.
-Floats numbers_of(const Attributes& attrs, const std::string& name);
+Floats numbers_of(const Attributes& attrs, AttributeName name);
 /// A classifier's labels.
 Tensor class_labels(const Attributes& attrs);
 

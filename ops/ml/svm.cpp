@@ -15,8 +15,8 @@ namespace {
 // The kernel function of each sample with each of `count` vectors: [N, count].
 Value similarities(Builder& b, const OpCall& c, const Floats& vectors, int64_t count) {
   enum { Linear, Polynomial, RadialBasis, Sigmoid };
-  const int kind = choice(c.attrs, "kernel_type", {"LINEAR", "POLY", "RBF", "SIGMOID"});
-  Floats parameters = numbers_of(c.attrs, "kernel_params");
+  const int kind = choice(c.attrs, attr::kernel_type, {"LINEAR", "POLY", "RBF", "SIGMOID"});
+  Floats parameters = numbers_of(c.attrs, attr::kernel_params);
   parameters.resize(3);
   const double gamma = parameters[0], offset = parameters[1], degree = parameters[2];
 
@@ -34,16 +34,16 @@ Value similarities(Builder& b, const OpCall& c, const Floats& vectors, int64_t c
 // Without support vectors, the coefficients are those of a linear model.
 Value primal_scores(Builder& b, const OpCall& c, int64_t targets) {
   const Value rows = as_type(b, as_rows(b, c.input(0)), DType::Float64);
-  return linear_scores(b, rows, numbers_of(c.attrs, "coefficients"), targets);
+  return linear_scores(b, rows, numbers_of(c.attrs, attr::coefficients), targets);
 }
 
 Results svm_regressor(Builder& b, const OpCall& c) {
-  const int64_t count = c.attrs.integer("n_supports");
+  const int64_t count = c.attrs[attr::n_supports];
   Value y = count == 0 ? primal_scores(b, c, 1)
-                       : similarities(b, c, numbers_of(c.attrs, "support_vectors"), count);
-  if (count != 0) y = linear_scores(b, y, numbers_of(c.attrs, "coefficients"), 1);
-  y = add_offsets(b, y, numbers_of(c.attrs, "rho"), "rho");
-  if (c.attrs.flag("one_class")) y = b.where(b.greater(y, 0), 1.0, -1.0);
+                       : similarities(b, c, numbers_of(c.attrs, attr::support_vectors), count);
+  if (count != 0) y = linear_scores(b, y, numbers_of(c.attrs, attr::coefficients), 1);
+  y = add_offsets(b, y, numbers_of(c.attrs, attr::rho), "rho");
+  if (c.attrs[attr::one_class]) y = b.where(b.greater(y, 0), 1.0, -1.0);
   return final_scores(b, y, c.attrs);
 }
 
@@ -56,17 +56,17 @@ int64_t against(int64_t i, int64_t j, int64_t classes) {
 // The decision value of each pair, which is positive if i wins.
 Value pair_decisions(Builder& b, const OpCall& c, const Ints& counts) {
   const int64_t classes = std::ssize(counts);
-  const Floats coefficients = numbers_of(c.attrs, "coefficients");
+  const Floats coefficients = numbers_of(c.attrs, attr::coefficients);
   const auto is_sane = [&](int64_t n) { return n >= 0 && n <= std::ssize(coefficients); };
   require(classes > 1 && std::ranges::all_of(counts, is_sane), "vectors_per_class cannot be {}",
           counts);
   const int64_t total = std::accumulate(counts.begin(), counts.end(), int64_t{0});
   require(std::ssize(coefficients) == total * (classes - 1), "needs {} coefficients, got {}",
           total * (classes - 1), coefficients.size());
-  require(std::ssize(numbers_of(c.attrs, "rho")) == classes * (classes - 1) / 2,
+  require(std::ssize(numbers_of(c.attrs, attr::rho)) == classes * (classes - 1) / 2,
           "rho needs a number for each pair of {} classes", classes);
 
-  const Value kernels = similarities(b, c, numbers_of(c.attrs, "support_vectors"), total);
+  const Value kernels = similarities(b, c, numbers_of(c.attrs, attr::support_vectors), total);
   const Value weights = b.transpose(table(b, coefficients, {classes - 1, total}, kernels));
   const Results kernels_by_class = b.split(kernels, counts, {.axis = 1});
   const Results weights_by_class = b.split(weights, counts, {.axis = 0});
@@ -81,7 +81,7 @@ Value pair_decisions(Builder& b, const OpCall& c, const Ints& counts) {
   }
   const Value all = b.concat(sums, 1);
   const Value decisions = b.gather(all, first, {.axis = 1}) + b.gather(all, second, {.axis = 1});
-  return add_offsets(b, decisions, numbers_of(c.attrs, "rho"), "rho");
+  return add_offsets(b, decisions, numbers_of(c.attrs, attr::rho), "rho");
 }
 
 // From the share of i in each pair to [N, classes, classes - 1], each class's share against
@@ -145,24 +145,24 @@ void couple_pairs_kernel(KernelContext& c) {
 // Platt's sigmoid makes each decision a probability; coupling makes them one distribution.
 Value class_probabilities(Builder& b, const OpCall& c, const Value& decisions, int64_t classes) {
   static const Op couple_pairs =
-      Op("CouplePairs<float64>(shares) -> probabilities")
+      Op(op::CouplePairs)
           .shape([](ShapeContext& s) { s.set_shape(0, {s.shape(0)[0], s.shape(0)[1]}); })
           .kernel(couple_pairs_kernel);
-  const Floats slopes = numbers_of(c.attrs, "prob_a");
+  const Floats slopes = numbers_of(c.attrs, attr::prob_a);
   require(may_equal(decisions.dim(1), slopes.size()), "prob_a needs {} numbers, got {}",
           decisions.dim(1), slopes.size());
   const Value scaled = decisions * table(b, slopes, {std::ssize(slopes)}, decisions);
-  const Value logits = -add_offsets(b, scaled, numbers_of(c.attrs, "prob_b"), "prob_b");
+  const Value logits = -add_offsets(b, scaled, numbers_of(c.attrs, attr::prob_b), "prob_b");
   const Value shares = b.clip(b.sigmoid(logits), 1e-7, 1 - 1e-7);
   return Scope::of(b).add(couple_pairs, {shares_by_class(b, shares, classes)});
 }
 
 Results svm_classifier(Builder& b, const OpCall& c) {
   const int64_t classes = class_labels(c.attrs).size();
-  const Ints counts = c.attrs.ints_or("vectors_per_class", {});
+  const Ints counts = c.attrs.ints_or(attr::vectors_per_class, {});
   if (std::ranges::count(counts, 0) == std::ssize(counts)) {
     const Value scores =
-        add_offsets(b, primal_scores(b, c, classes), numbers_of(c.attrs, "rho"), "rho");
+        add_offsets(b, primal_scores(b, c, classes), numbers_of(c.attrs, attr::rho), "rho");
     return {best_labels(b, scores, c.attrs), final_scores(b, scores, c.attrs)};
   }
   require(std::ssize(counts) == classes, "vectors_per_class needs {} counts, got {}", classes,
@@ -171,7 +171,7 @@ Results svm_classifier(Builder& b, const OpCall& c) {
   const Value wins = b.cast(b.greater(decisions, 0), DType::Int64);
   const Value votes = b.reduce_sum(shares_by_class(b, wins, classes), {2}, {.keepdims = false});
   Value scores = classes == 2 ? both_margins(b, decisions) : decisions;
-  if (!numbers_of(c.attrs, "prob_a").empty())
+  if (!numbers_of(c.attrs, attr::prob_a).empty())
     scores = class_probabilities(b, c, decisions, classes);
   return {best_labels(b, votes, c.attrs), final_scores(b, scores, c.attrs)};
 }
@@ -179,18 +179,8 @@ Results svm_classifier(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_ml_svm_ops(OpRegistry& r) {
-  const std::string shared =
-      "coefficients: floats?, support_vectors: floats?, rho: floats?, kernel_params: floats?, "
-      "kernel_type: string = LINEAR, post_transform: string = NONE";
-  r.define(message("ai.onnx.ml.SVMClassifier<numeric>(x; {}, vectors_per_class: ints?, "
-                   "prob_a: floats?, prob_b: floats?, classlabels_ints: ints?, "
-                   "classlabels_strings: strings?) -> labels[int64|string], scores[float32]",
-                   shared))
-      .decompose(svm_classifier);
-  r.define(message("ai.onnx.ml.SVMRegressor<numeric>(x; {}, n_supports: int = 0, "
-                   "one_class: bool = false) -> y[float32]",
-                   shared))
-      .decompose(svm_regressor);
+  r.define(op::ml::SVMClassifier).decompose(svm_classifier);
+  r.define(op::ml::SVMRegressor).decompose(svm_regressor);
 }
 
 }  // namespace plait

@@ -35,11 +35,11 @@ Tokens split_all(const Tokens& texts, const Regex& separator) {
 class Tokenizer {
  public:
   explicit Tokenizer(const Attributes& attrs)
-      : shortest_(std::max<int64_t>(attrs.integer("mincharnum"), 1)), marks_(attrs.flag("mark")) {
-    const Strings separators = attrs.has("separators") ? attrs.strings("separators") : Strings{};
-    require(separators.empty() == attrs.has("tokenexp"), "needs either tokenexp or separators");
+      : shortest_(std::max<int64_t>(attrs[attr::mincharnum], 1)), marks_(attrs[attr::mark]) {
+    const Strings separators = value_or(attrs, attr::separators);
+    require(separators.empty() == attrs.has(attr::tokenexp), "needs either tokenexp or separators");
     if (separators.empty()) {
-      token_.emplace(attrs.text("tokenexp"));
+      token_.emplace(attrs[attr::tokenexp]);
     } else if (separators == Strings{""}) {
       token_.emplace("(?s).");
     } else {
@@ -86,7 +86,7 @@ void tokenizer_kernel(KernelContext& c) {
   std::string* next = tokens.data<std::string>();
   for (const Tokens& row : rows) {
     next = std::ranges::copy(row, next).out;
-    next = std::fill_n(next, width - std::ssize(row), c.attrs().text("pad_value"));
+    next = std::fill_n(next, width - std::ssize(row), c.attrs()[attr::pad_value]);
   }
   c.set_output(0, std::move(tokens));
 }
@@ -94,9 +94,7 @@ void tokenizer_kernel(KernelContext& c) {
 }  // namespace
 
 void register_ml_tokenizer(OpRegistry& r) {
-  r.define(
-       "com.microsoft.Tokenizer<string>(texts; mark: bool, mincharnum: int, pad_value: string, "
-       "tokenexp: string?, separators: strings?) -> tokens")
+  r.define(op::microsoft::Tokenizer)
       .shape(tokenizer_shape)
       .kernel(tokenizer_kernel)
       .with(Trait::MakesOutputs);

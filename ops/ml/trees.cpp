@@ -26,16 +26,16 @@ class Columns {
  public:
   explicit Columns(const Attributes& attrs) : attrs_(attrs) {}
 
-  Ints ints(const std::string& name) { return checked(attrs_.ints_or(name, {}), name); }
-  Ints ints_or_zeros(const std::string& name) {
+  Ints ints(AttributeName name) { return checked(attrs_.ints_or(name, {}), name); }
+  Ints ints_or_zeros(AttributeName name) {
     return checked(attrs_.ints_or(name, Ints(*rows_)), name);
   }
-  Floats numbers(const std::string& name) { return checked(numbers_of(attrs_, name), name); }
-  Strings strings(const std::string& name) { return checked(attrs_.strings(name), name); }
+  Floats numbers(AttributeName name) { return checked(numbers_of(attrs_, name), name); }
+  Strings strings(AttributeName name) { return checked(attrs_.strings(name), name); }
 
  private:
   template <class Column>
-  Column checked(Column column, const std::string& name) {
+  Column checked(Column column, AttributeName name) {
     if (!rows_) rows_ = column.size();
     require(column.size() == *rows_, "{} needs {} entries, got {}", name, *rows_, column.size());
     return column;
@@ -45,9 +45,9 @@ class Columns {
   std::optional<size_t> rows_;
 };
 
-int64_t target_count(const Attributes& attrs, std::string_view ids) {
-  const int64_t count = attrs.has("n_targets") ? attrs.integer("n_targets")
-                                               : std::ranges::max(attrs.ints_or(ids, {0})) + 1;
+int64_t target_count(const Attributes& attrs, AttributeName ids) {
+  const int64_t count = attrs.has(attr::n_targets) ? attrs[attr::n_targets]
+                                                   : std::ranges::max(attrs.ints_or(ids, {0})) + 1;
   require(count > 0, "needs at least one target, got {}", count);
   return count;
 }
@@ -70,24 +70,24 @@ void assign_member_sets(Forest& forest) {
 
 Forest read_forest(const Attributes& attrs) {
   Columns nodes(attrs), leaves(attrs);
-  const Ints features = nodes.ints("nodes_featureids");
-  const Floats modes = nodes.numbers("nodes_modes");
-  const Floats splits = nodes.numbers("nodes_splits");
-  const Ints true_ids = nodes.ints("nodes_truenodeids");
-  const Ints false_ids = nodes.ints("nodes_falsenodeids");
-  const Ints true_is_leaf = nodes.ints("nodes_trueleafs");
-  const Ints false_is_leaf = nodes.ints("nodes_falseleafs");
-  const Ints true_if_missing = nodes.ints_or_zeros("nodes_missing_value_tracks_true");
-  const Ints targets = leaves.ints("leaf_targetids");
-  const Floats weights = leaves.numbers("leaf_weights");
+  const Ints features = nodes.ints(attr::nodes_featureids);
+  const Floats modes = nodes.numbers(attr::nodes_modes);
+  const Floats splits = nodes.numbers(attr::nodes_splits);
+  const Ints true_ids = nodes.ints(attr::nodes_truenodeids);
+  const Ints false_ids = nodes.ints(attr::nodes_falsenodeids);
+  const Ints true_is_leaf = nodes.ints(attr::nodes_trueleafs);
+  const Ints false_is_leaf = nodes.ints(attr::nodes_falseleafs);
+  const Ints true_if_missing = nodes.ints_or_zeros(attr::nodes_missing_value_tracks_true);
+  const Ints targets = leaves.ints(attr::leaf_targetids);
+  const Floats weights = leaves.numbers(attr::leaf_weights);
   const auto link = [](int64_t id, bool is_leaf) {
     return is_leaf ? ~checked_int32(id) : checked_int32(id);
   };
 
-  Forest forest{.members = numbers_of(attrs, "membership_values"),
-                .targets = target_count(attrs, "leaf_targetids"),
-                .aggregate = static_cast<Forest::Aggregate>(attrs.integer("aggregate_function"))};
-  for (const int64_t root : attrs.ints("tree_roots")) forest.roots.push_back(checked_int32(root));
+  Forest forest{.members = numbers_of(attrs, attr::membership_values),
+                .targets = target_count(attrs, attr::leaf_targetids),
+                .aggregate = static_cast<Forest::Aggregate>(attrs[attr::aggregate_function_int])};
+  for (const int64_t root : attrs[attr::tree_roots]) forest.roots.push_back(checked_int32(root));
   for (size_t i = 0; i < features.size(); ++i) {
     require(modes[i] >= 0 && modes[i] <= static_cast<int>(Forest::Test::Member),
             "a node cannot have the mode {}", modes[i]);
@@ -102,16 +102,16 @@ Forest read_forest(const Attributes& attrs) {
 }
 
 void tree_ensemble_shape(ShapeContext& c) {
-  const int64_t aggregate = c.attrs().integer("aggregate_function");
-  const int64_t transform = c.attrs().integer("post_transform");
+  const int64_t aggregate = c.attrs()[attr::aggregate_function_int];
+  const int64_t transform = c.attrs()[attr::post_transform_int];
   require(aggregate >= 0 && aggregate <= 3, "aggregate_function needs 0 to 3, got {}", aggregate);
   require(transform >= 0 && transform <= 4, "post_transform needs 0 to 4, got {}", transform);
-  c.set_shape(0, {row_count(c), target_count(c.attrs(), "leaf_targetids")});
+  c.set_shape(0, {row_count(c), target_count(c.attrs(), attr::leaf_targetids)});
 }
 
 Results tree_ensemble(Builder& b, const OpCall& c) {
   const Value scores = forest_scores(b, as_rows(b, c.input(0)), read_forest(c.attrs));
-  const auto transform = static_cast<Transform>(c.attrs.integer("post_transform"));
+  const auto transform = static_cast<Transform>(c.attrs[attr::post_transform_int]);
   return as_type(b, apply_transform(b, scores, transform), c.input(0).dtype());
 }
 
@@ -142,14 +142,14 @@ Forest::Test test_named(const std::string& mode) {
 
 NodeLinks read_old_nodes(const Attributes& attrs, Forest& forest) {
   Columns nodes(attrs);
-  const Ints trees = nodes.ints("nodes_treeids");
-  const Ints ids = nodes.ints("nodes_nodeids");
-  const Strings modes = nodes.strings("nodes_modes");
-  const Ints features = nodes.ints("nodes_featureids");
-  const Floats thresholds = nodes.numbers("nodes_values");
-  const Ints true_ids = nodes.ints("nodes_truenodeids");
-  const Ints false_ids = nodes.ints("nodes_falsenodeids");
-  const Ints true_if_missing = nodes.ints_or_zeros("nodes_missing_value_tracks_true");
+  const Ints trees = nodes.ints(attr::nodes_treeids);
+  const Ints ids = nodes.ints(attr::nodes_nodeids);
+  const Strings modes = nodes.strings(attr::nodes_modes);
+  const Ints features = nodes.ints(attr::nodes_featureids);
+  const Floats thresholds = nodes.numbers(attr::nodes_values);
+  const Ints true_ids = nodes.ints(attr::nodes_truenodeids);
+  const Ints false_ids = nodes.ints(attr::nodes_falsenodeids);
+  const Ints true_if_missing = nodes.ints_or_zeros(attr::nodes_missing_value_tracks_true);
 
   NodeLinks links;
   std::set<int64_t> seen_trees;
@@ -172,15 +172,23 @@ NodeLinks read_old_nodes(const Attributes& attrs, Forest& forest) {
   return links;
 }
 
-// `prefix` starts the names of the leaves' attributes: "class" or "target".
-Forest read_old_forest(const Attributes& attrs, const std::string& prefix, int64_t targets) {
+// The attributes that list the leaves' votes, which the two older ops name differently.
+struct VoteColumns {
+  AttributeName trees, nodes, ids, weights;
+};
+constexpr VoteColumns kClassVotes{attr::class_treeids, attr::class_nodeids, attr::class_ids,
+                                  attr::class_weights};
+constexpr VoteColumns kTargetVotes{attr::target_treeids, attr::target_nodeids, attr::target_ids,
+                                   attr::target_weights};
+
+Forest read_old_forest(const Attributes& attrs, const VoteColumns& columns, int64_t targets) {
   Forest forest{.targets = targets};
   const NodeLinks links = read_old_nodes(attrs, forest);
   Columns votes(attrs);
-  const Ints trees = votes.ints(prefix + "_treeids");
-  const Ints nodes = votes.ints(prefix + "_nodeids");
-  const Ints ids = votes.ints(prefix + "_ids");
-  const Floats weights = votes.numbers(prefix + "_weights");
+  const Ints trees = votes.ints(columns.trees);
+  const Ints nodes = votes.ints(columns.nodes);
+  const Ints ids = votes.ints(columns.ids);
+  const Floats weights = votes.numbers(columns.weights);
   for (size_t i = 0; i < ids.size(); ++i) {
     // Some converters give weights to branches too, which mean nothing.
     const Link link = links.at(trees[i], nodes[i]);
@@ -190,16 +198,16 @@ Forest read_old_forest(const Attributes& attrs, const std::string& prefix, int64
 }
 
 void regressor_shape(ShapeContext& c) {
-  c.set_shape(0, {row_count(c), target_count(c.attrs(), "target_ids")});
+  c.set_shape(0, {row_count(c), target_count(c.attrs(), attr::target_ids)});
 }
 
 Results regressor(Builder& b, const OpCall& c) {
-  Forest forest = read_old_forest(c.attrs, "target", target_count(c.attrs, "target_ids"));
+  Forest forest = read_old_forest(c.attrs, kTargetVotes, target_count(c.attrs, attr::target_ids));
   forest.aggregate = static_cast<Forest::Aggregate>(
-      choice(c.attrs, "aggregate_function", {"AVERAGE", "SUM", "MIN", "MAX"}));
+      choice(c.attrs, attr::aggregate_function, {"AVERAGE", "SUM", "MIN", "MAX"}));
   const Value sums = forest_scores(b, as_rows(b, c.input(0)), forest);
-  return final_scores(b, add_offsets(b, sums, numbers_of(c.attrs, "base_values"), "base_values"),
-                      c.attrs);
+  return final_scores(
+      b, add_offsets(b, sums, numbers_of(c.attrs, attr::base_values), "base_values"), c.attrs);
 }
 
 void classifier_shape(ShapeContext& c) {
@@ -212,10 +220,10 @@ void classifier_shape(ShapeContext& c) {
 // With two classes, the leaves may all vote for one target, which is then the score of the second
 // class: its probability if no weight is negative and nothing squashes it, and else its margin.
 Value scores_of_two(Builder& b, const Value& sums, const Attributes& attrs) {
-  const Floats base = numbers_of(attrs, "base_values");
+  const Floats base = numbers_of(attrs, attr::base_values);
   const Value score = b.reduce_sum(sums, {1}) + (base.empty() ? 0 : base.back());
   const Transform transform = transform_of(attrs);
-  const bool is_probability = std::ranges::min(numbers_of(attrs, "class_weights")) >= 0 &&
+  const bool is_probability = std::ranges::min(numbers_of(attrs, attr::class_weights)) >= 0 &&
                               (transform == Transform::None || transform == Transform::Probit);
   return is_probability ? b.concat({1 - score, score}, 1) : both_margins(b, score);
 }
@@ -223,52 +231,31 @@ Value scores_of_two(Builder& b, const Value& sums, const Attributes& attrs) {
 Results classifier(Builder& b, const OpCall& c) {
   const int64_t classes = class_labels(c.attrs).size();
   const Value sums =
-      forest_scores(b, as_rows(b, c.input(0)), read_old_forest(c.attrs, "class", classes));
-  const Ints ids = c.attrs.ints_or("class_ids", {});
+      forest_scores(b, as_rows(b, c.input(0)), read_old_forest(c.attrs, kClassVotes, classes));
+  const Ints ids = c.attrs.ints_or(attr::class_ids, {});
   const bool one_target = !ids.empty() && std::ranges::count(ids, ids[0]) == std::ssize(ids);
   const Value scores =
       classes == 2 && one_target
           ? scores_of_two(b, sums, c.attrs)
-          : add_offsets(b, sums, numbers_of(c.attrs, "base_values"), "base_values");
+          : add_offsets(b, sums, numbers_of(c.attrs, attr::base_values), "base_values");
   // The weights were rounded to float32, so a tie shows only at that precision.
   const Value ranking = b.cast(scores, DType::Float32);
   return {best_labels(b, ranking, c.attrs), final_scores(b, scores, c.attrs)};
-}
-
-std::string old_attributes(const std::string& prefix) {
-  return message(
-      "nodes_treeids: ints, nodes_nodeids: ints, nodes_modes: strings, nodes_featureids: ints, "
-      "nodes_values: floats?, nodes_values_as_tensor: tensor?, nodes_truenodeids: ints, "
-      "nodes_falsenodeids: ints, nodes_missing_value_tracks_true: ints?, nodes_hitrates: floats?, "
-      "nodes_hitrates_as_tensor: tensor?, {}_treeids: ints, {}_nodeids: ints, {}_ids: ints, "
-      "{}_weights: floats?, {}_weights_as_tensor: tensor?, base_values: floats?, "
-      "base_values_as_tensor: tensor?, post_transform: string = NONE",
-      prefix, prefix, prefix, prefix, prefix);
 }
 
 }  // namespace
 
 void register_ml_tree_ops(OpRegistry& r) {
   const std::string steps = "trees are constant piece by piece";
-  r.define(
-       "ai.onnx.ml.TreeEnsemble<float>(x; tree_roots: ints, nodes_featureids: ints, "
-       "nodes_modes: tensor, nodes_splits: tensor, nodes_truenodeids: ints, "
-       "nodes_falsenodeids: ints, nodes_trueleafs: ints, nodes_falseleafs: ints, "
-       "nodes_missing_value_tracks_true: ints?, nodes_hitrates: tensor?, "
-       "membership_values: tensor?, leaf_targetids: ints, leaf_weights: tensor, n_targets: int?, "
-       "aggregate_function: int = 1, post_transform: int = 0) -> y")
+  r.define(op::ml::TreeEnsemble)
       .shape(tree_ensemble_shape)
       .decompose(tree_ensemble)
       .no_gradient(steps);
-  r.define(message("ai.onnx.ml.TreeEnsembleClassifier<numeric>(x; {}, classlabels_int64s: ints?, "
-                   "classlabels_strings: strings?) -> labels[int64|string], scores[float32]",
-                   old_attributes("class")))
+  r.define(op::ml::TreeEnsembleClassifier)
       .shape(classifier_shape)
       .decompose(classifier)
       .no_gradient(steps);
-  r.define(message("ai.onnx.ml.TreeEnsembleRegressor<numeric>(x; {}, n_targets: int?, "
-                   "aggregate_function: string = SUM) -> y[float32]",
-                   old_attributes("target")))
+  r.define(op::ml::TreeEnsembleRegressor)
       .shape(regressor_shape)
       .decompose(regressor)
       .no_gradient(steps);

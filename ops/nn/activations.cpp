@@ -44,51 +44,51 @@ Value indicator(Builder& b, const Value& condition, double value, DType dtype) {
 }
 
 Value leaky_relu(Builder& b, const Value& x, const Attributes& attrs) {
-  return b.where(b.greater(x, 0), x, x * attrs.real("alpha"));
+  return b.where(b.greater(x, 0), x, x * attrs[attr::alpha]);
 }
 
 Value leaky_relu_slope(Builder& b, const Value& x, const Attributes& attrs) {
-  return b.where(b.greater(x, 0), scalar(b, 1, x.dtype()), attrs.real("alpha"));
+  return b.where(b.greater(x, 0), scalar(b, 1, x.dtype()), attrs[attr::alpha]);
 }
 
 Value thresholded_relu(Builder& b, const Value& x, const Attributes& attrs) {
-  return b.where(b.greater(x, attrs.real("alpha")), x, 0);
+  return b.where(b.greater(x, attrs[attr::alpha]), x, 0);
 }
 
 Value elu(Builder& b, const Value& x, const Attributes& attrs) {
-  return b.where(b.greater(x, 0), x, b.expm1(x) * attrs.real("alpha"));
+  return b.where(b.greater(x, 0), x, b.expm1(x) * attrs[attr::alpha]);
 }
 
 // Positive inputs are kept from exp, whose overflow would make the second derivative NaN.
 Value elu_slope(Builder& b, const Value& x, const Attributes& attrs) {
   const Value positive = b.greater(x, 0);
-  return b.where(positive, 1, b.exp(b.where(positive, 0, x)) * attrs.real("alpha"));
+  return b.where(positive, 1, b.exp(b.where(positive, 0, x)) * attrs[attr::alpha]);
 }
 
 Value selu(Builder& b, const Value& x, const Attributes& attrs) {
-  return elu(b, x, attrs) * attrs.real("gamma");
+  return elu(b, x, attrs) * attrs[attr::gamma];
 }
 
 Value selu_slope(Builder& b, const Value& x, const Attributes& attrs) {
-  return elu_slope(b, x, attrs) * attrs.real("gamma");
+  return elu_slope(b, x, attrs) * attrs[attr::gamma];
 }
 
 void celu_shape(ShapeContext& c) {
-  require(c.attrs().real("alpha") != 0, "alpha must not be 0");
+  require(c.attrs()[attr::alpha] != 0, "alpha must not be 0");
   same_shape(c);
 }
 
 Value celu(Builder& b, const Value& x, const Attributes& attrs) {
-  const double alpha = attrs.real("alpha");
+  const double alpha = attrs[attr::alpha];
   return b.where(b.greater(x, 0), x, b.expm1(x / alpha) * alpha);
 }
 
 Value celu_slope(Builder& b, const Value& x, const Attributes& attrs) {
-  return b.exp(b.where(b.greater(x, 0), 0, x / attrs.real("alpha")));
+  return b.exp(b.where(b.greater(x, 0), 0, x / attrs[attr::alpha]));
 }
 
 void gelu_shape(ShapeContext& c) {
-  choice(c.attrs(), "approximate", {"none", "tanh"});
+  choice(c.attrs(), attr::approximate, {"none", "tanh"});
   same_shape(c);
 }
 
@@ -98,7 +98,7 @@ constexpr double kGeluLinear = 4 * kNormalPeak;
 constexpr double kGeluCubic = 0.044715 * kGeluLinear;
 
 Value normal_cdf(Builder& b, const Value& x, const Attributes& attrs) {
-  if (attrs.text("approximate") == "tanh") return b.sigmoid(x * (x * x * kGeluCubic + kGeluLinear));
+  if (attrs[attr::approximate] == "tanh") return b.sigmoid(x * (x * x * kGeluCubic + kGeluLinear));
   return b.erf(x * (1 / std::numbers::sqrt2)) * 0.5 + 0.5;
 }
 
@@ -108,7 +108,7 @@ Value gelu(Builder& b, const Value& x, const Attributes& attrs) {
 
 Value gelu_slope(Builder& b, const Value& x, const Attributes& attrs) {
   const Value cdf = normal_cdf(b, x, attrs);
-  const Value density = attrs.text("approximate") == "tanh"
+  const Value density = attrs[attr::approximate] == "tanh"
                             ? cdf * (1 - cdf) * (x * x * (3 * kGeluCubic) + kGeluLinear)
                             : b.exp(x * x * -0.5) * kNormalPeak;
   return cdf + x * density;
@@ -116,17 +116,17 @@ Value gelu_slope(Builder& b, const Value& x, const Attributes& attrs) {
 
 // One node, so that a back end can give it a kernel.
 Value gelu_slope_node(Builder& b, const Value& x, const Attributes& attrs) {
-  return b.op("GeluSlope", {x}, attrs);
+  return b.op(op::GeluSlope, {x}, attrs);
 }
 
 Value hard_sigmoid(Builder& b, const Value& x, const Attributes& attrs) {
-  return b.clip(x * attrs.real("alpha") + attrs.real("beta"), 0, 1);
+  return b.clip(x * attrs[attr::alpha] + attrs[attr::beta], 0, 1);
 }
 
 Value hard_sigmoid_slope(Builder& b, const Value& x, const Attributes& attrs) {
-  const Value line = x * attrs.real("alpha") + attrs.real("beta");
+  const Value line = x * attrs[attr::alpha] + attrs[attr::beta];
   const Value inside = b.logical_and(b.greater(line, 0), b.less(line, 1));
-  return indicator(b, inside, attrs.real("alpha"), x.dtype());
+  return indicator(b, inside, attrs[attr::alpha], x.dtype());
 }
 
 Value hard_swish(Builder& b, const Value& x, const Attributes&) {
@@ -138,7 +138,7 @@ Value hard_swish_slope(Builder& b, const Value& x, const Attributes&) {
 }
 
 Value swish_gate(Builder& b, const Value& x, const Attributes& attrs) {
-  const double alpha = attrs.real("alpha");
+  const double alpha = attrs[attr::alpha];
   return b.sigmoid(alpha == 1 ? x : x * alpha);
 }
 
@@ -148,7 +148,7 @@ Value swish(Builder& b, const Value& x, const Attributes& attrs) {
 
 Value swish_slope(Builder& b, const Value& x, const Attributes& attrs) {
   const Value gate = swish_gate(b, x, attrs);
-  return gate * (1 + x * attrs.real("alpha") * (1 - gate));
+  return gate * (1 + x * attrs[attr::alpha] * (1 - gate));
 }
 
 // log(1 + exp(x)) = max(x, 0) + log(1 + exp(-|x|)), which cannot overflow.
@@ -174,8 +174,8 @@ Value softsign_slope(Builder& b, const Value& x, const Attributes&) {
 }
 
 Value shrink(Builder& b, const Value& x, const Attributes& attrs) {
-  const double bias = attrs.real("bias");
-  const double limit = attrs.real("lambd");
+  const double bias = attrs[attr::bias];
+  const double limit = attrs[attr::lambd];
   const Value real = is_float(x.dtype()) ? x : b.cast(x, DType::Float64);
   // A whole bias moves integers in their own type, which keeps 64-bit ones exact.
   const Value moved = bias == std::trunc(bias) ? x : real;
@@ -194,8 +194,7 @@ Results decompose_prelu(Builder& b, const OpCall& c) {
 }
 
 // Without a slope, the gradient follows from the formula.
-OpDef& define_activation(OpRegistry& r, std::string_view name, Formula formula,
-                         Formula slope = nullptr) {
+OpDef& define_activation(OpRegistry& r, OpHandle name, Formula formula, Formula slope = nullptr) {
   OpDef& op = r.define(name).shape(same_shape).with(Trait::Elementwise);
   op.decompose([formula](Builder& b, const OpCall& c) -> Results {
     return as_type(b, formula(b, widen(b, c.input(0)), c.attrs), c.input(0).dtype());
@@ -206,31 +205,30 @@ OpDef& define_activation(OpRegistry& r, std::string_view name, Formula formula,
   });
 }
 
-OpDef& define_primitive(OpRegistry& r, std::string_view name) {
+OpDef& define_primitive(OpRegistry& r, OpHandle name) {
   return r.define(name).shape(same_shape).with(Trait::Elementwise).with(Trait::Widened);
 }
 
 }  // namespace
 
 void register_activations(OpRegistry& r) {
-  define_primitive(r, "Relu").kernel(relu_kernel).gradient(relu_gradient);
-  define_primitive(r, "Sigmoid").kernel(sigmoid_kernel).gradient(sigmoid_gradient);
-  define_activation(r, "LeakyRelu", leaky_relu, leaky_relu_slope);
-  define_activation(r, "ThresholdedRelu", thresholded_relu);
-  define_activation(r, "Elu", elu, elu_slope);
-  define_activation(r, "Selu", selu, selu_slope);
-  define_activation(r, "Celu", celu, celu_slope).shape(celu_shape);
-  define_activation(r, "Gelu", gelu, gelu_slope_node).shape(gelu_shape);
-  define_activation(r, "GeluSlope<float>(x; approximate: string = none) -> y", gelu_slope)
-      .shape(gelu_shape);
-  define_activation(r, "HardSigmoid", hard_sigmoid, hard_sigmoid_slope);
-  define_activation(r, "HardSwish", hard_swish, hard_swish_slope);
-  define_activation(r, "Swish", swish, swish_slope);
-  define_activation(r, "Softplus", softplus, softplus_slope);
-  define_activation(r, "Mish", mish);
-  define_activation(r, "Softsign", softsign, softsign_slope);
-  define_activation(r, "Shrink", shrink);
-  r.define("PRelu").shape(prelu_shape).decompose(decompose_prelu).with(Trait::Elementwise);
+  define_primitive(r, op::Relu).kernel(relu_kernel).gradient(relu_gradient);
+  define_primitive(r, op::Sigmoid).kernel(sigmoid_kernel).gradient(sigmoid_gradient);
+  define_activation(r, op::LeakyRelu, leaky_relu, leaky_relu_slope);
+  define_activation(r, op::ThresholdedRelu, thresholded_relu);
+  define_activation(r, op::Elu, elu, elu_slope);
+  define_activation(r, op::Selu, selu, selu_slope);
+  define_activation(r, op::Celu, celu, celu_slope).shape(celu_shape);
+  define_activation(r, op::Gelu, gelu, gelu_slope_node).shape(gelu_shape);
+  define_activation(r, op::GeluSlope, gelu_slope).shape(gelu_shape);
+  define_activation(r, op::HardSigmoid, hard_sigmoid, hard_sigmoid_slope);
+  define_activation(r, op::HardSwish, hard_swish, hard_swish_slope);
+  define_activation(r, op::Swish, swish, swish_slope);
+  define_activation(r, op::Softplus, softplus, softplus_slope);
+  define_activation(r, op::Mish, mish);
+  define_activation(r, op::Softsign, softsign, softsign_slope);
+  define_activation(r, op::Shrink, shrink);
+  r.define(op::PRelu).shape(prelu_shape).decompose(decompose_prelu).with(Trait::Elementwise);
 }
 
 }  // namespace plait

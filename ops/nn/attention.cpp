@@ -39,7 +39,7 @@ void dot_product_attention_shape(ShapeContext& c) {
 
 Value scaled_scores(Builder& b, const Value& q, const Value& k, const Attributes& attrs) {
   const Value products = b.matmul(q, swap_axes(b, k, -2, -1));
-  if (attrs.has("scale")) return products * attrs.real("scale");
+  if (attrs.has(attr::scale)) return products * attrs[attr::scale];
   return products * b.reciprocal(b.sqrt(size_as(b, max(q.dim(-1), 1), q.dtype())));
 }
 
@@ -53,10 +53,10 @@ Value softmax_or_zeros(Builder& b, const Value& scores) {
 
 Results decompose_dot_product_attention(Builder& b, const OpCall& c) {
   Value scores = scaled_scores(b, widen(b, c.input(Q)), widen(b, c.input(K)), c.attrs);
-  if (c.input(Keep)) scores = b.where(c.input(Keep), scores, c.attrs.real("fill"));
+  if (c.input(Keep)) scores = b.where(c.input(Keep), scores, c.attrs[attr::fill]);
   if (c.input(Bias)) scores = scores + widen(b, c.input(Bias));
   const Value weights =
-      c.attrs.flag("nan_to_zero") ? softmax_or_zeros(b, scores) : b.softmax(scores);
+      c.attrs[attr::nan_to_zero] ? softmax_or_zeros(b, scores) : b.softmax(scores);
   return as_type(b, b.matmul(weights, widen(b, c.input(V))), c.input(Q).dtype());
 }
 
@@ -65,23 +65,23 @@ Results decompose_dot_product_attention(Builder& b, const OpCall& c) {
 enum AttentionInput { Mask = 3, PastKey, PastValue, KeyLengths };
 
 // The shape [batch, heads, steps, depth] of an input, whose heads may be packed.
-Dims heads_shape(const ShapeContext& c, int input, const char* count) {
+Dims heads_shape(const ShapeContext& c, int input, AttributeHandle<int64_t> count) {
   const Dims& x = c.shape(input);
   if (x.size() == 4) return x;
   require(x.size() == 3, "q, k and v need rank 3 or 4, got shape {}", x);
   require(c.attrs().has(count), "inputs of rank 3 need the attribute {}", count);
-  const int64_t heads = c.attrs().integer(count);
+  const int64_t heads = c.attrs()[count];
   return {x[0], heads, x[1], head_depth(x[2], heads)};
 }
 
 void attention_shape(ShapeContext& c) {
   c.set_dtype(2, c.dtype(V));
-  const int64_t stage = c.attrs().integer("qk_matmul_output_mode");
+  const int64_t stage = c.attrs()[attr::qk_matmul_output_mode];
   require(0 <= stage && stage <= 3, "qk_matmul_output_mode must lie in [0, 3], got {}", stage);
   require(c.has_input(PastKey) == c.has_input(PastValue), "past_key and past_value go together");
-  const Dims q = heads_shape(c, Q, "q_num_heads");
-  const Dims k = heads_shape(c, K, "kv_num_heads");
-  const Dims v = heads_shape(c, V, "kv_num_heads");
+  const Dims q = heads_shape(c, Q, attr::q_num_heads);
+  const Dims k = heads_shape(c, K, attr::kv_num_heads);
+  const Dims v = heads_shape(c, V, attr::kv_num_heads);
   require(may_equal(k, {q[0], v[1], v[2], q[3]}) && may_equal(v[0], q[0]),
           "as [batch, heads, steps, depth], q {}, k {} and v {} do not fit", q, k, v);
   require(!provably_le(k[1], 0) && may_equal(q[1] / k[1] * k[1], q[1]),
@@ -105,9 +105,10 @@ void attention_shape(ShapeContext& c) {
 }
 
 // An input as [batch, heads, steps, depth], after whatever the cache holds.
-Value heads_of(Builder& b, const OpCall& c, int input, const char* count, const Value& past = {}) {
+Value heads_of(Builder& b, const OpCall& c, int input, AttributeHandle<int64_t> count,
+               const Value& past = {}) {
   Value x = c.input(input);
-  if (x.rank() == 3) x = swap_axes(b, split_heads(b, x, c.attrs.integer(count)), 1, 2);
+  if (x.rank() == 3) x = swap_axes(b, split_heads(b, x, c.attrs[count]), 1, 2);
   return past ? b.concat({past, x}, 2) : x;
 }
 
@@ -132,7 +133,7 @@ Masks masks_of(Builder& b, const OpCall& c, const Value& q, const Dim& keys) {
     }
     (boolean ? masks.keep : masks.bias) = mask;
   }
-  if (c.attrs.flag("is_causal")) {
+  if (c.attrs[attr::is_causal]) {
     const Dim past = c.input(PastKey) ? c.input(PastKey).dim(2) : Dim(0);
     const Value last_visible = b.unsqueeze(positions(b, q.dim(2)) + past, {1});
     keep_only(b.less_or_equal(positions(b, keys), last_visible));
@@ -158,13 +159,13 @@ Value group_heads(Builder& b, const Value& x, const Dim& key_heads) {
 std::array<Value, 2> attend(Builder& b, const OpCall& c, const Value& q, const Value& k,
                             const Value& v, const Masks& masks) {
   const bool may_mask_rows = c.input(Mask) || c.input(KeyLengths);
-  const double cap = c.attrs.real("softcap");
+  const double cap = c.attrs[attr::softcap];
   if (cap <= 0 && c.output_count < 4) {
     ScaledDotProductAttentionOptions options{.nan_to_zero = may_mask_rows};
-    if (c.attrs.has("scale")) options.scale = c.attrs.real("scale");
+    if (c.attrs.has(attr::scale)) options.scale = c.attrs[attr::scale];
     return {b.scaled_dot_product_attention(q, k, v, masks.bias, masks.keep, options), Value()};
   }
-  const int64_t stage = c.attrs.integer("qk_matmul_output_mode");
+  const int64_t stage = c.attrs[attr::qk_matmul_output_mode];
   const Value scores = scaled_scores(b, q, k, c.attrs);
   const Value capped = cap > 0 ? b.tanh(scores / cap) * cap : scores;
   Value masked = masks.keep ? b.where(masks.keep, capped, -INFINITY) : capped;
@@ -174,9 +175,9 @@ std::array<Value, 2> attend(Builder& b, const OpCall& c, const Value& q, const V
 }
 
 Results decompose_attention(Builder& b, const OpCall& c) {
-  const Value q = widen(b, heads_of(b, c, Q, "q_num_heads"));
-  const Value keys = heads_of(b, c, K, "kv_num_heads", c.input(PastKey));
-  const Value values = heads_of(b, c, V, "kv_num_heads", c.input(PastValue));
+  const Value q = widen(b, heads_of(b, c, Q, attr::q_num_heads));
+  const Value keys = heads_of(b, c, K, attr::kv_num_heads, c.input(PastKey));
+  const Value values = heads_of(b, c, V, attr::kv_num_heads, c.input(PastValue));
   const Dim heads = q.dim(1);
   const Dim key_heads = keys.dim(1);
 
@@ -202,10 +203,10 @@ Results decompose_attention(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_attention(OpRegistry& r) {
-  r.define("ScaledDotProductAttention")
+  r.define(op::ScaledDotProductAttention)
       .shape(dot_product_attention_shape)
       .decompose(decompose_dot_product_attention);
-  r.define("Attention").shape(attention_shape).decompose(decompose_attention);
+  r.define(op::Attention).shape(attention_shape).decompose(decompose_attention);
 }
 
 }  // namespace plait

@@ -71,7 +71,7 @@ void deform_conv_shape(ShapeContext& c) {
   const SymbolicWindow window = conv_window(c.attrs(), x, c.shape(W));
   require(window.rank() <= kMostInterpolatedAxes, "x {} has more than {} spatial axes", x,
           kMostInterpolatedAxes);
-  const int64_t groups = c.attrs().integer("offset_group");
+  const int64_t groups = c.attrs()[attr::offset_group];
   require(groups > 0 && may_equal(x[1] / groups * groups, x[1]),
           "{} channels do not divide into {} offset groups", x[1], groups);
   const Dim taps = product(window.kernel) * groups;
@@ -90,7 +90,7 @@ Results decompose_deform_conv(Builder& b, const OpCall& c) {
   const Dim windows = product(window.output);
 
   // Each offset group is read as an image of its own.
-  const int64_t offset_groups = c.attrs.integer("offset_group");
+  const int64_t offset_groups = c.attrs[attr::offset_group];
   const Dim images = x.dim(0) * offset_groups;
   const Value image = reshape_to(b, x, image_shape(images, x.dim(1) / offset_groups, window.input));
   const Value offsets =
@@ -106,7 +106,7 @@ Results decompose_deform_conv(Builder& b, const OpCall& c) {
     columns = columns * reshape_to(b, widen(b, c.input(Mask)), {images, 1, taps, windows});
   }
 
-  const int64_t groups = c.attrs.integer("group");
+  const int64_t groups = c.attrs[attr::group];
   const Dim depth = w[1] * taps;
   const Value products =
       b.matmul(reshape_to(b, widen(b, c.input(W)), {groups, w[0] / groups, depth}),
@@ -119,8 +119,8 @@ Results decompose_deform_conv(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_columns(OpRegistry& r) {
-  r.define("Col2Im").shape(col2im_shape).decompose(decompose_col2im);
-  r.define("DeformConv").shape(deform_conv_shape).decompose(decompose_deform_conv);
+  r.define(op::Col2Im).shape(col2im_shape).decompose(decompose_col2im);
+  r.define(op::DeformConv).shape(deform_conv_shape).decompose(decompose_deform_conv);
 }
 
 }  // namespace plait

@@ -14,7 +14,7 @@ namespace {
 enum Input { X, W, Bias };
 
 int64_t group_of(const Attributes& attrs) {
-  const int64_t group = attrs.integer("group");
+  const int64_t group = attrs[attr::group];
   require(1 <= group && group <= INT32_MAX, "group must be a positive 32-bit number, got {}",
           group);
   return group;
@@ -51,8 +51,8 @@ void conv_kernel(KernelContext& c) {
 
 void conv_gradient(Builder& b, GradContext& g) {
   const Value dy = g.output_grad();
-  if (g.wants(X)) g.set(X, b.op("ConvInputGrad", {dy, g.input(W), g.input(X)}, g.attrs()));
-  if (g.wants(W)) g.set(W, b.op("ConvWeightGrad", {dy, g.input(X), g.input(W)}, g.attrs()));
+  if (g.wants(X)) g.set(X, b.op(op::ConvInputGrad, {dy, g.input(W), g.input(X)}, g.attrs()));
+  if (g.wants(W)) g.set(W, b.op(op::ConvWeightGrad, {dy, g.input(X), g.input(W)}, g.attrs()));
   set_bias_gradient(b, g);
 }
 
@@ -80,8 +80,8 @@ void conv_transpose_gradient(Builder& b, GradContext& g) {
   const Value w = g.input(W);
   const SymbolicWindow window = transposed_window(g.attrs(), x.shape(), w.shape());
   const auto [dy, attrs] = plain_conv(b, g.output_grad(), window, group_of(g.attrs()));
-  if (g.wants(X)) g.set(X, reshape_to(b, b.op("Conv", {dy, w}, attrs), x.shape()));
-  if (g.wants(W)) g.set(W, b.op("ConvWeightGrad", {x, dy, w}, attrs));
+  if (g.wants(X)) g.set(X, reshape_to(b, b.op(op::Conv, {dy, w}, attrs), x.shape()));
+  if (g.wants(W)) g.set(W, b.op(op::ConvWeightGrad, {x, dy, w}, attrs));
   set_bias_gradient(b, g);
 }
 
@@ -105,8 +105,8 @@ Results decompose_input_grad(Builder& b, const OpCall& c) {
 
 void input_grad_gradient(Builder& b, GradContext& g) {
   const Value like_x = g.output_grad();
-  if (g.wants(0)) g.set(0, b.op("Conv", {like_x, g.input(1)}, g.attrs()));
-  if (g.wants(1)) g.set(1, b.op("ConvWeightGrad", {g.input(0), like_x, g.input(1)}, g.attrs()));
+  if (g.wants(0)) g.set(0, b.op(op::Conv, {like_x, g.input(1)}, g.attrs()));
+  if (g.wants(1)) g.set(1, b.op(op::ConvWeightGrad, {g.input(0), like_x, g.input(1)}, g.attrs()));
 }
 
 // ConvWeightGrad(dy, x, w)
@@ -143,16 +143,12 @@ Results decompose_weight_grad(Builder& b, const OpCall& c) {
 
 void weight_grad_gradient(Builder& b, GradContext& g) {
   const Value like_w = g.output_grad();
-  if (g.wants(0)) g.set(0, b.op("Conv", {g.input(1), like_w}, g.attrs()));
-  if (g.wants(1)) g.set(1, b.op("ConvInputGrad", {g.input(0), like_w, g.input(1)}, g.attrs()));
+  if (g.wants(0)) g.set(0, b.op(op::Conv, {g.input(1), like_w}, g.attrs()));
+  if (g.wants(1)) g.set(1, b.op(op::ConvInputGrad, {g.input(0), like_w, g.input(1)}, g.attrs()));
 }
 
-OpDef& define_backward(OpRegistry& r, std::string_view head, std::string_view output) {
-  const std::string signature = message(
-      "{}; strides: ints?, pads: ints?, dilations: ints?, group: int = 1, "
-      "auto_pad: string = NOTSET, kernel_shape: ints?) -> {}",
-      head, output);
-  return r.define(signature).shape_only(2).with(Trait::Widened);
+OpDef& define_backward(OpRegistry& r, OpHandle op) {
+  return r.define(op).shape_only(2).with(Trait::Widened);
 }
 
 }  // namespace
@@ -175,7 +171,8 @@ Value pad_spatial(Builder& b, const Value& x, const Dims& begin, const Dims& end
 }
 
 PlainConv plain_conv(Builder& b, const Value& x, const SymbolicWindow& window, int64_t group) {
-  Attributes attrs{{"strides", window.strides}, {"dilations", window.dilations}, {"group", group}};
+  Attributes attrs{
+      {attr::strides, window.strides}, {attr::dilations, window.dilations}, {attr::group, group}};
   Dims pads = window.pads_begin;
   bool expressible = true;
   for (int axis = 0; axis < window.rank(); ++axis) {
@@ -187,7 +184,7 @@ PlainConv plain_conv(Builder& b, const Value& x, const SymbolicWindow& window, i
     expressible &= serves || provably_le(0, window.overhang(axis));
     pads.push_back(serves ? stated : window.overhang(axis));
   }
-  if (expressible && is_static(pads)) return {x, attrs.set("pads", to_shape(pads))};
+  if (expressible && is_static(pads)) return {x, attrs.set(attr::pads, to_shape(pads))};
   return {pad_spatial(b, x, window.pads_begin, overhangs(window)), attrs};
 }
 
@@ -208,22 +205,22 @@ Value spread_over_windows(Builder& b, const Value& y, const Value& w, const Symb
 }
 
 void register_convolution(OpRegistry& r) {
-  r.define("Conv")
+  r.define(op::Conv)
       .shape(conv_shape_rule)
       .kernel(conv_kernel)
       .gradient(conv_gradient)
       .with(Trait::Widened);
-  r.define("ConvTranspose")
+  r.define(op::ConvTranspose)
       .shape(conv_transpose_shape)
       .kernel(conv_transpose_kernel)
       .gradient(conv_transpose_gradient)
       .with(Trait::Widened);
-  define_backward(r, "ConvInputGrad<float>(dy, w, x", "dx")
+  define_backward(r, op::ConvInputGrad)
       .shape(input_grad_shape)
       .kernel(input_grad_kernel)
       .decompose(decompose_input_grad)
       .gradient(input_grad_gradient);
-  define_backward(r, "ConvWeightGrad<float>(dy, x, w", "dw")
+  define_backward(r, op::ConvWeightGrad)
       .shape(weight_grad_shape)
       .kernel(weight_grad_kernel)
       .decompose(decompose_weight_grad)

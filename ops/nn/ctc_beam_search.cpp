@@ -127,7 +127,7 @@ class BeamSearch {
 };
 
 void beam_search_shape(ShapeContext& c) {
-  const int64_t paths = c.attrs().integer("top_paths"), width = c.attrs().integer("beam_width");
+  const int64_t paths = c.attrs()[attr::top_paths], width = c.attrs()[attr::beam_width];
   require(paths >= 1 && paths <= width, "top_paths needs to be from 1 to beam_width {}, got {}",
           width, paths);
   const Dims& x = ctc_input_shape(c);
@@ -141,7 +141,7 @@ void beam_search_shape(ShapeContext& c) {
 void beam_search_kernel(KernelContext& c) {
   const Tensor x = c.input(LogProbabilities).astype(DType::Float64);
   const int64_t steps = x.dim(0), batch = x.dim(1), classes = x.dim(2);
-  const int64_t paths = c.attrs().integer("top_paths");
+  const int64_t paths = c.attrs()[attr::top_paths];
   const Ints lengths = c.ints(Lengths);
   Floats scores(batch * paths, kLogZero);
   for (const Output i : {LabelLengths, Labels}) {
@@ -150,7 +150,7 @@ void beam_search_kernel(KernelContext& c) {
   parallel_for(batch, 1000 * steps * classes, [&](int64_t begin, int64_t end) {
     for (int64_t n = begin; n < end; ++n) {
       require_length(lengths[n], steps, "a length");
-      BeamSearch search(classes, c.attrs().integer("blank"), c.attrs().integer("beam_width"));
+      BeamSearch search(classes, c.attrs()[attr::blank], c.attrs()[attr::beam_width]);
       for (int64_t t = 0; t < lengths[n]; ++t) {
         search.step(x.data<double>() + (t * batch + n) * classes);
       }
@@ -169,7 +169,7 @@ void beam_search_kernel(KernelContext& c) {
 }  // namespace
 
 void register_ctc_beam_search(OpRegistry& r) {
-  r.define("CTCBeamSearch")
+  r.define(op::CTCBeamSearch)
       .shape(beam_search_shape)
       .kernel(beam_search_kernel)
       .no_gradient("it is a search, for inference");

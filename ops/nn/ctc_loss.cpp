@@ -37,7 +37,7 @@ class Lattice {
     require_length(labels, room, "a target length");
     stride_ = x.dim(1) * classes;
     x_ = x.data<T>();
-    columns_.assign(2 * labels + 1, sample * classes + c.attrs().integer("blank"));
+    columns_.assign(2 * labels + 1, sample * classes + c.attrs()[attr::blank]);
     for (int64_t i = 0; i < labels; ++i) {
       const int64_t label = targets[sample * room + i];
       require(label >= 0 && label < classes, "the target {} is not one of the {} classes", label,
@@ -151,7 +151,7 @@ Results decompose_likelihood(Builder& b, const OpCall& c) {
   };
   const Value x = b.max({as_type(b, c.input(LogProbabilities), DType::Float64), kImpossible});
   const Value targets = as_type(b, c.input(Targets), DType::Int64);
-  const int64_t blank = c.attrs.integer("blank");
+  const int64_t blank = c.attrs[attr::blank];
   const Dims lattice{x.dim(1), 2 * targets.dim(1) + 1};
 
   const Value state = positions(b, lattice[1]);
@@ -191,37 +191,29 @@ Results decompose_occupancy(Builder& b, const OpCall& c) {
   OpCall call = c;
   call.inputs[LogProbabilities] = function.input("", x.type());
   function.output("", decompose_likelihood(function, call));
-  return b.op("VectorJacobianProduct", {x, filled(b, {x.dim(1)}, 1, x.dtype())},
-              {{"function", function}, {"arguments", 1}, {"wrt", Ints{0}}});
+  return b.op(op::VectorJacobianProduct, {x, filled(b, {x.dim(1)}, 1, x.dtype())},
+              {{attr::function, function}, {attr::arguments, 1}, {attr::wrt, Ints{0}}});
 }
 
 void likelihood_gradient(Builder& b, GradContext& g) {
-  const Value occupancy = b.op("CTCOccupancy", g.node().inputs(), g.attrs());
+  const Value occupancy = b.op(op::CTCOccupancy, g.node().inputs(), g.attrs());
   g.set(LogProbabilities, occupancy * b.unsqueeze(g.output_grad(), {1}));
 }
 
 Results decompose_loss(Builder& b, const OpCall& c) {
   Values inputs = c.inputs;
   inputs[LogProbabilities] = widen(b, inputs[LogProbabilities]);
-  const Value likelihood = b.op("CTCLikelihood", inputs, {{"blank", c.attrs.integer("blank")}});
+  const Value likelihood = b.op(op::CTCLikelihood, inputs, {{attr::blank, c.attrs[attr::blank]}});
   const Value loss = reduce_ctc_losses(b, -likelihood, c.input(TargetLengths),
-                                       c.attrs.text("reduction"), c.attrs.flag("zero_infinity"));
+                                       c.attrs[attr::reduction], c.attrs[attr::zero_infinity]);
   return as_type(b, loss, c.input(LogProbabilities).dtype());
-}
-
-OpDef& define_on_lattices(OpRegistry& r, std::string_view name) {
-  return r
-      .define(message("{}<float>(log_probabilities, targets[integer], input_lengths[integer], "
-                      "target_lengths[integer]; blank: int) -> y",
-                      name))
-      .with(Trait::Widened);
 }
 
 }  // namespace
 
 const Dims& ctc_input_shape(const ShapeContext& c) {
   const Dims& shape = shape_of_rank(c, 0, "log_probabilities", 3);
-  const int64_t blank = c.attrs().integer("blank");
+  const int64_t blank = c.attrs()[attr::blank];
   require(blank >= 0 && !provably_le(shape[2], blank), "blank {} is not one of the {} classes",
           blank, shape[2]);
   return shape;
@@ -248,13 +240,15 @@ Value reduce_ctc_losses(Builder& b, Value losses, const Value& target_lengths,
 }
 
 void register_ctc_loss(OpRegistry& r) {
-  r.define("CTCLoss").shape(loss_shape).decompose(decompose_loss);
-  define_on_lattices(r, "CTCLikelihood")
+  r.define(op::CTCLoss).shape(loss_shape).decompose(decompose_loss);
+  r.define(op::CTCLikelihood)
+      .with(Trait::Widened)
       .shape([](ShapeContext& c) { c.set_shape(0, {ctc_loss_input_shape(c)[1]}); })
       .kernel(likelihood_kernel)
       .decompose(decompose_likelihood)
       .gradient(likelihood_gradient);
-  define_on_lattices(r, "CTCOccupancy")
+  r.define(op::CTCOccupancy)
+      .with(Trait::Widened)
       .shape([](ShapeContext& c) { c.set_shape(0, ctc_loss_input_shape(c)); })
       .kernel(occupancy_kernel)
       .decompose(decompose_occupancy);

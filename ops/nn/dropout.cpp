@@ -30,7 +30,7 @@ Results decompose_dropout(Builder& b, const OpCall& c) {
   const Value ratio =
       reshape_to(b, b.where(c.input(TrainingMode), as_type(b, stated, x.dtype()), 0), {});
   RandomUniformLikeOptions options;
-  if (c.attrs.has("seed")) options.seed = static_cast<double>(c.attrs.integer("seed"));
+  if (c.attrs.has(attr::seed)) options.seed = static_cast<double>(c.attrs[attr::seed]);
   const Value keep = b.greater_or_equal(b.random_uniform_like(x, options), ratio);
   return {as_type(b, b.where(keep, x * b.reciprocal(1 - ratio), 0), c.input(X).dtype()), keep};
 }
@@ -38,7 +38,7 @@ Results decompose_dropout(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_dropout(OpRegistry& r) {
-  r.define("Dropout").shape(dropout_shape).decompose(decompose_dropout).with(Trait::Random);
+  r.define(op::Dropout).shape(dropout_shape).decompose(decompose_dropout).with(Trait::Random);
 }
 
 }  // namespace plait

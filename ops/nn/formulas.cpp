@@ -105,9 +105,9 @@ void require_broadcasts_to(const ShapeContext& c, int input, std::string_view na
           "{} {} does not broadcast to {}", name, shape, target);
 }
 
-int choice(const Attributes& attrs, std::string_view name,
+int choice(const Attributes& attrs, AttributeHandle<std::string> name,
            std::initializer_list<std::string_view> allowed) {
-  const std::string& given = attrs.text(name);
+  const std::string& given = attrs[name];
   const auto* found = std::ranges::find(allowed, given);
   require(found != allowed.end(), "{} must be one of {}, got '{}'", name, allowed, given);
   return static_cast<int>(found - allowed.begin());

@@ -50,7 +50,7 @@ const Dims& shape_of_rank(const ShapeContext& c, int input, std::string_view nam
 void require_broadcasts_to(const ShapeContext& c, int input, std::string_view name,
                            const Dims& target);
 /// The position of a text attribute's value among those allowed.
-int choice(const Attributes& attrs, std::string_view name,
+int choice(const Attributes& attrs, AttributeHandle<std::string> name,
            std::initializer_list<std::string_view> allowed);
 
 }  // namespace plait

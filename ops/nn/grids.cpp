@@ -9,13 +9,13 @@ namespace {
 
 Outside outside_of(const Attributes& attrs) {
   const Outside reflection =
-      attrs.flag("align_corners") ? Outside::ReflectAtCentres : Outside::ReflectAtEdges;
-  const int padding = choice(attrs, "padding_mode", {"zeros", "border", "reflection"});
+      attrs[attr::align_corners] ? Outside::ReflectAtCentres : Outside::ReflectAtEdges;
+  const int padding = choice(attrs, attr::padding_mode, {"zeros", "border", "reflection"});
   return std::array{Outside::Zeros, Outside::Border, reflection}[padding];
 }
 
 auto taps_of(const Attributes& attrs) {
-  const int mode = choice(attrs, "mode", {"nearest", "linear", "cubic"});
+  const int mode = choice(attrs, attr::mode, {"nearest", "linear", "cubic"});
   return std::array{nearest_taps, linear_taps, cubic_taps}[mode];
 }
 
@@ -49,7 +49,7 @@ Results decompose_grid_sample(Builder& b, const OpCall& c) {
   for (int axis = 2; axis < x.rank(); ++axis) {
     const Value unit = (pick(b, grid, -1, x.rank() - 1 - axis) + 1) * 0.5;
     const Value size = size_as(b, x.dim(axis), grid.dtype());
-    axes.push_back(taps(b, c.attrs.flag("align_corners") ? unit * (size - 1) : unit * size - 0.5));
+    axes.push_back(taps(b, c.attrs[attr::align_corners] ? unit * (size - 1) : unit * size - 0.5));
   }
   const auto terms = weighted_reads(b, channels_last(b, x), axes, outside_of(c.attrs));
   return as_type(b, channels_first(b, terms.size() == 1 ? terms[0] : b.sum(terms)), dtype);
@@ -80,7 +80,7 @@ Results decompose_affine_grid(Builder& b, const OpCall& c) {
     const Value size = b.cast(count, theta.dtype());
     const Value twice = b.cast(b.range(0, count, 1), theta.dtype()) * 2;
     const Value coordinate =
-        c.attrs.flag("align_corners") ? twice / b.max({size - 1, 1}) - 1 : (twice + 1) / size - 1;
+        c.attrs[attr::align_corners] ? twice / b.max({size - 1, 1}) - 1 : (twice + 1) / size - 1;
     const Value along_axis = b.unsqueeze(coordinate, axes_between(1, spatial - axis + 1));
     grid = grid + column(spatial - 1 - axis) * along_axis;
   }
@@ -90,8 +90,8 @@ Results decompose_affine_grid(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_grids(OpRegistry& r) {
-  r.define("GridSample").shape(grid_sample_shape).decompose(decompose_grid_sample);
-  r.define("AffineGrid").shape(affine_grid_shape).decompose(decompose_affine_grid);
+  r.define(op::GridSample).shape(grid_sample_shape).decompose(decompose_grid_sample);
+  r.define(op::AffineGrid).shape(affine_grid_shape).decompose(decompose_affine_grid);
 }
 
 }  // namespace plait

@@ -11,21 +11,21 @@ namespace {
 enum Input { Q, K, V, PastState, Decay, Beta };
 
 bool is_gated(const Attributes& attrs) {
-  return attrs.text("update_rule").starts_with("gated");
+  return attrs[attr::update_rule].starts_with("gated");
 }
 
 bool is_delta(const Attributes& attrs) {
-  return attrs.text("update_rule").ends_with("delta");
+  return attrs[attr::update_rule].ends_with("delta");
 }
 
 void linear_attention_shape(ShapeContext& c) {
   const Attributes& attrs = c.attrs();
   c.set_dtype(1, c.dtype(c.has_input(PastState) ? PastState : Q));
-  choice(attrs, "update_rule", {"linear", "gated", "delta", "gated_delta"});
+  choice(attrs, attr::update_rule, {"linear", "gated", "delta", "gated_delta"});
   require(!is_gated(attrs) || c.has_input(Decay), "a gated update rule needs decay");
   require(!is_delta(attrs) || c.has_input(Beta), "a delta update rule needs beta");
-  const int64_t heads = attrs.integer("kv_num_heads");
-  const int64_t query_heads = attrs.integer("q_num_heads");
+  const int64_t heads = attrs[attr::kv_num_heads];
+  const int64_t query_heads = attrs[attr::q_num_heads];
   require(heads > 0 && query_heads > 0 && query_heads % heads == 0,
           "{} query heads cannot share {} key heads", query_heads, heads);
 
@@ -56,8 +56,8 @@ Value linear_attention_step(Builder& b, Values& states, const Values& slices) {
 }
 
 Results decompose_linear_attention(Builder& b, const OpCall& c) {
-  const int64_t heads = c.attrs.integer("kv_num_heads");
-  const int64_t query_heads = c.attrs.integer("q_num_heads");
+  const int64_t heads = c.attrs[attr::kv_num_heads];
+  const int64_t query_heads = c.attrs[attr::q_num_heads];
   // [batch, steps, packed] -> [steps, batch, groups, rows in a group, depth]
   const auto rows_of = [&](Input input, int64_t groups, int64_t rows = 1) {
     const Value x = split_heads(b, widen(b, c.input(input)), groups * rows);
@@ -75,7 +75,7 @@ Results decompose_linear_attention(Builder& b, const OpCall& c) {
   Values states{past ? as_type(b, past, q.dtype()) : filled(b, state_shape, 0, q.dtype())};
   const Value read = scan_steps(b, states, {q, k, v, retained, beta}, false, linear_attention_step);
 
-  const double scale = c.attrs.real("scale");
+  const double scale = c.attrs[attr::scale];
   const Value y = scale != 0 ? read * scale : read / b.sqrt(size_as(b, k.dim(4), q.dtype()));
   const DType dtype = c.input(Q).dtype();
   return {as_type(b, merge_heads(b, swap_axes(b, y, 0, 1)), dtype),
@@ -83,7 +83,7 @@ Results decompose_linear_attention(Builder& b, const OpCall& c) {
 }
 
 void causal_conv_shape(ShapeContext& c) {
-  choice(c.attrs(), "activation", {"none", "silu", "swish"});
+  choice(c.attrs(), attr::activation, {"none", "silu", "swish"});
   const Dims& x = shape_of_rank(c, 0, "x", 3);
   const Dim taps = shape_of_rank(c, 1, "w", 3)[2];
   require(!provably_le(taps, 0), "w {} has an empty kernel", c.shape(1));
@@ -108,15 +108,15 @@ Results decompose_causal_conv(Builder& b, const OpCall& c) {
   const Value weights = reshape_to(b, widen(b, c.input(1)), {w[0], w[2], 1});
   Value y = b.reduce_sum(windows * weights, {2}, {.keepdims = false});
   if (c.input(2)) y = y + per_channel(b, widen(b, c.input(2)), 3);
-  if (c.attrs.text("activation") != "none") y = b.swish(y);
+  if (c.attrs[attr::activation] != "none") y = b.swish(y);
   return {as_type(b, reshape_to(b, y, x), dtype), slice_axis(b, history, 2, x[2], history.dim(2))};
 }
 
 }  // namespace
 
 void register_linear_attention(OpRegistry& r) {
-  r.define("LinearAttention").shape(linear_attention_shape).decompose(decompose_linear_attention);
-  r.define("CausalConvWithState").shape(causal_conv_shape).decompose(decompose_causal_conv);
+  r.define(op::LinearAttention).shape(linear_attention_shape).decompose(decompose_linear_attention);
+  r.define(op::CausalConvWithState).shape(causal_conv_shape).decompose(decompose_causal_conv);
 }
 
 }  // namespace plait

@@ -30,8 +30,8 @@ Results decompose_likelihood_loss(Builder& b, const OpCall& c) {
   const Dims samples = without_classes(c.input(Scores).shape());
   Value labels = reshape_to(b, as_type(b, c.input(Labels), DType::Int64), samples);
   Value ignored;
-  if (c.attrs.has("ignore_index")) {
-    ignored = b.equal(labels, c.attrs.integer("ignore_index"));
+  if (c.attrs.has(attr::ignore_index)) {
+    ignored = b.equal(labels, c.attrs[attr::ignore_index]);
     labels = b.where(ignored, 0, labels);
   }
   const Value picked = b.gather_elements(c.input(Scores), b.unsqueeze(labels, {1}), {.axis = 1});
@@ -46,7 +46,7 @@ Results decompose_likelihood_loss(Builder& b, const OpCall& c) {
   }
   if (ignored) weights = b.where(ignored, 0, weights ? weights : scalar(b, 1, losses.dtype()));
 
-  const std::string& reduction = c.attrs.text("reduction");
+  const std::string& reduction = c.attrs[attr::reduction];
   const auto total = [&](const Value& x) { return b.reduce_sum(x, {}, {.keepdims = false}); };
   if (reduction == "sum") losses = total(losses);
   if (reduction == "mean") {
@@ -59,7 +59,7 @@ Results decompose_cross_entropy_loss(Builder& b, const OpCall& c) {
   const DType dtype = c.input(Scores).dtype();
   const Value log_probabilities = b.log_softmax(widen(b, c.input(Scores)), {.axis = 1});
   const Value loss =
-      b.op("NegativeLogLikelihoodLoss",
+      b.op(op::NegativeLogLikelihoodLoss,
            {log_probabilities, c.input(Labels), widen(b, c.input(Weights))}, c.attrs);
   return {as_type(b, loss, dtype), as_type(b, log_probabilities, dtype)};
 }
@@ -69,9 +69,10 @@ void plain_loss_shape(ShapeContext& c) {
 }
 
 Value reduce_losses(Builder& b, const Value& losses, const Attributes& attrs) {
-  const std::string& reduction = attrs.text("reduction");
+  const std::string& reduction = attrs[attr::reduction];
   if (reduction == "none") return b.identity(losses);
-  return b.op(reduction == "sum" ? "ReduceSum" : "ReduceMean", {losses}, {{"keepdims", false}});
+  return b.op(reduction == "sum" ? op::ReduceSum : op::ReduceMean, {losses},
+              {{attr::keepdims, false}});
 }
 
 Results decompose_identity_loss(Builder& b, const OpCall& c) {
@@ -80,7 +81,7 @@ Results decompose_identity_loss(Builder& b, const OpCall& c) {
 
 Results decompose_l1_loss(Builder& b, const OpCall& c) {
   const Value loss = reduce_losses(b, b.abs(widen(b, c.input(0))), c.attrs);
-  return as_type(b, loss * c.attrs.real("scale"), c.input(0).dtype());
+  return as_type(b, loss * c.attrs[attr::scale], c.input(0).dtype());
 }
 
 void nll_loss_shape(ShapeContext& c) {
@@ -97,17 +98,17 @@ void nll_loss_shape(ShapeContext& c) {
 // The mean is over the samples that are not ignored, and is 0 if there are none.
 Results decompose_nll_loss(Builder& b, const OpCall& c) {
   const Value labels = as_type(b, c.input(Labels), DType::Int64);
-  const Value ignored = c.attrs.has("ignore_index")
-                            ? b.equal(labels, c.attrs.integer("ignore_index"))
+  const Value ignored = c.attrs.has(attr::ignore_index)
+                            ? b.equal(labels, c.attrs[attr::ignore_index])
                             : b.expand(Tensor::scalar(false), b.shape(labels));
   const Value columns = b.unsqueeze(b.where(ignored, 0, labels), {-1});
   Value picked =
       widen(b, b.squeeze(b.gather_elements(c.input(Scores), columns, {.axis = -1}), {-1}));
   // An ignored sample's probability may be 0, where the slope of the logarithm is infinite.
-  if (!c.attrs.flag("log_input")) picked = b.log(b.where(ignored, 1, picked));
+  if (!c.attrs[attr::log_input]) picked = b.log(b.where(ignored, 1, picked));
   Value loss = b.where(ignored, 0, -picked);
 
-  const std::string& reduction = c.attrs.text("reduction");
+  const std::string& reduction = c.attrs[attr::reduction];
   const auto total = [&](const Value& x) { return b.reduce_sum(x, {}, {.keepdims = false}); };
   if (reduction != "none") loss = total(loss);
   if (reduction == "mean") {
@@ -120,18 +121,18 @@ Results decompose_nll_loss(Builder& b, const OpCall& c) {
 }  // namespace
 
 bool start_loss_shape(ShapeContext& c) {
-  choice(c.attrs(), "reduction", {"mean", "sum", "none"});
-  const bool reduces = c.attrs().text("reduction") != "none";
+  choice(c.attrs(), attr::reduction, {"mean", "sum", "none"});
+  const bool reduces = c.attrs()[attr::reduction] != "none";
   if (reduces) c.set_shape(0, {});
   return reduces;
 }
 
 void register_losses(OpRegistry& r) {
-  r.define("IdentityLoss").shape(plain_loss_shape).decompose(decompose_identity_loss);
-  r.define("L1Loss").shape(plain_loss_shape).decompose(decompose_l1_loss);
-  r.define("NLLLoss").shape(nll_loss_shape).decompose(decompose_nll_loss);
-  r.define("NegativeLogLikelihoodLoss").shape(loss_shape).decompose(decompose_likelihood_loss);
-  r.define("SoftmaxCrossEntropyLoss").shape(loss_shape).decompose(decompose_cross_entropy_loss);
+  r.define(op::IdentityLoss).shape(plain_loss_shape).decompose(decompose_identity_loss);
+  r.define(op::L1Loss).shape(plain_loss_shape).decompose(decompose_l1_loss);
+  r.define(op::NLLLoss).shape(nll_loss_shape).decompose(decompose_nll_loss);
+  r.define(op::NegativeLogLikelihoodLoss).shape(loss_shape).decompose(decompose_likelihood_loss);
+  r.define(op::SoftmaxCrossEntropyLoss).shape(loss_shape).decompose(decompose_cross_entropy_loss);
 }
 
 }  // namespace plait

@@ -19,7 +19,7 @@ struct Standardized {
 };
 
 Value inverse_deviation(Builder& b, const Value& variance, const Attributes& attrs) {
-  return b.reciprocal(b.sqrt(variance + attrs.real("epsilon")));
+  return b.reciprocal(b.sqrt(variance + attrs[attr::epsilon]));
 }
 
 Standardized standardize(Builder& b, const Value& x, const Ints& axes, const Attributes& attrs) {
@@ -77,14 +77,14 @@ void batch_norm_shape(ShapeContext& c) {
 
 Results decompose_batch_norm(Builder& b, const OpCall& c) {
   const Value x = widen(b, c.input(X));
-  if (!c.attrs.flag("training_mode")) {
+  if (!c.attrs[attr::training_mode]) {
     const auto parameter = [&](Input i) { return channel_parameter(b, c.input(i), x); };
     const Value factor = parameter(Scale) * inverse_deviation(b, parameter(Variance), c.attrs);
     const Value y = (x - parameter(Mean)) * factor + parameter(Bias);
     return {as_type(b, y, c.input(X).dtype()), c.input(Mean), c.input(Variance)};
   }
   const Standardized s = standardize(b, x, axes_but_channels(x.rank()), c.attrs);
-  const double momentum = c.attrs.real("momentum");
+  const double momentum = c.attrs[attr::momentum];
   const auto updated = [&](const Value& running, const Value& of_batch) {
     const Value kept = as_type(b, running, x.dtype()) * momentum;
     return as_type(b, kept + b.reshape(of_batch, {-1}) * (1 - momentum), running.dtype());
@@ -119,7 +119,7 @@ void fixed_statistics_gradient(Builder& b, GradContext& g) {
 
 void running_statistics_gradient(Builder& b, GradContext& g) {
   const Value x = widen(b, g.input(X));
-  const double momentum = g.attrs().real("momentum");
+  const double momentum = g.attrs()[attr::momentum];
   const auto through = [&](int output, Input running) {
     if (!has_gradient(g, output)) return scalar(b, 0, x.dtype());
     const Value d = as_type(b, g.output_grad(output), x.dtype());
@@ -133,10 +133,10 @@ void running_statistics_gradient(Builder& b, GradContext& g) {
 }
 
 void batch_norm_gradient(Builder& b, GradContext& g) {
-  if (!g.attrs().flag("training_mode")) return fixed_statistics_gradient(b, g);
+  if (!g.attrs()[attr::training_mode]) return fixed_statistics_gradient(b, g);
   const Results grads =
-      b.op("BatchNormalizationGrad", {g.output_grad(), g.input(X), g.input(Scale)},
-           {{"epsilon", g.attrs().real("epsilon")}});
+      b.op(op::BatchNormalizationGrad, {g.output_grad(), g.input(X), g.input(Scale)},
+           {{attr::epsilon, g.attrs()[attr::epsilon]}});
   for (const Input i : {X, Scale, Bias}) set_narrowed(b, g, i, grads[i]);
   if (has_gradient(g, 1) || has_gradient(g, 2)) running_statistics_gradient(b, g);
 }
@@ -171,19 +171,19 @@ Results decompose_batch_norm_grad(Builder& b, const OpCall& c) {
 
 // A negative axis needs no rank, which may not be known yet.
 Ints trailing_axes(const Attributes& attrs, const Value& x) {
-  const int64_t axis = attrs.integer("axis");
+  const int64_t axis = attrs[attr::axis];
   constexpr int64_t kBeyondAnyRank = 1 << 10;
   require(axis > -kBeyondAnyRank, "axis {} is out of range", axis);
   return axes_between(axis, axis < 0 ? 0 : x.rank());
 }
 
 void layer_norm_shape(ShapeContext& c) {
-  const DType stash = c.attrs().dtype("stash_type");
+  const DType stash = c.attrs()[attr::stash_type];
   require(is_float(stash), "stash_type must be a float type, got {}", stash);
   c.set_dtype(1, stash);
   c.set_dtype(2, stash);
   Dims statistics = c.shape(X);
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.rank(X));
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.rank(X));
   std::fill(statistics.begin() + axis, statistics.end(), Dim(1));
   require_broadcasts_to(c, Scale, "scale", c.shape(X));
   require_broadcasts_to(c, Bias, "bias", c.shape(X));
@@ -197,7 +197,7 @@ Results decompose_layer_norm(Builder& b, const OpCall& c) {
   const Standardized s = standardize(b, x, trailing_axes(c.attrs, x), c.attrs);
   Value y = s.normalized * widen(b, c.input(Scale));
   if (c.input(Bias)) y = y + widen(b, c.input(Bias));
-  const DType stash = c.attrs.dtype("stash_type");
+  const DType stash = c.attrs[attr::stash_type];
   return {as_type(b, y, c.input(X).dtype()), as_type(b, s.mean, stash),
           as_type(b, s.inverse_deviation, stash)};
 }
@@ -205,8 +205,8 @@ Results decompose_layer_norm(Builder& b, const OpCall& c) {
 void layer_norm_gradient(Builder& b, GradContext& g) {
   const Value dy = g.output_grad();
   const Results grads =
-      b.op("LayerNormalizationGrad", {dy, g.input(X), g.input(Scale)},
-           {{"axis", g.attrs().integer("axis")}, {"epsilon", g.attrs().real("epsilon")}});
+      b.op(op::LayerNormalizationGrad, {dy, g.input(X), g.input(Scale)},
+           {{attr::axis, g.attrs()[attr::axis]}, {attr::epsilon, g.attrs()[attr::epsilon]}});
   for (const Input i : {X, Scale}) set_narrowed(b, g, i, grads[i]);
   if (g.wants(Bias)) {
     const std::optional<Dims>& shape = g.input(Bias).type().shape;
@@ -224,7 +224,7 @@ void layer_norm_gradient(Builder& b, GradContext& g) {
 
 void layer_norm_grad_shape(ShapeContext& c) {
   set_backward_types(c);
-  normalize_axis(c.attrs().integer("axis"), c.rank(1));
+  normalize_axis(c.attrs()[attr::axis], c.rank(1));
   require_broadcasts_to(c, 2, "scale", c.shape(1));
 }
 
@@ -265,7 +265,7 @@ Results decompose_instance_norm(Builder& b, const OpCall& c) {
 
 void group_norm_shape(ShapeContext& c) {
   const Dims& x = c.shape(X);
-  const int64_t groups = c.attrs().integer("num_groups");
+  const int64_t groups = c.attrs()[attr::num_groups];
   require(x.size() >= 2, "x needs a batch and channels, got shape {}", x);
   require(groups > 0 && (!x[1].is_constant() || x[1].value() % groups == 0),
           "{} channels do not divide into {} groups", x[1], groups);
@@ -276,7 +276,7 @@ void group_norm_shape(ShapeContext& c) {
 
 Results decompose_group_norm(Builder& b, const OpCall& c) {
   const Dims shape = c.input(X).shape();
-  const int64_t groups = c.attrs.integer("num_groups");
+  const int64_t groups = c.attrs[attr::num_groups];
   const Dim group_size = shape[1] / groups * product(std::span(shape).subspan(2));
   const Value grouped = reshape_to(b, widen(b, c.input(X)), {shape[0], groups, group_size});
   const Value normalized = standardize(b, grouped, {2}, c.attrs).normalized;
@@ -287,15 +287,15 @@ Results decompose_group_norm(Builder& b, const OpCall& c) {
 
 // A vector of zeros stays as it is.
 Results decompose_lp_norm(Builder& b, const OpCall& c) {
-  const int64_t p = c.attrs.integer("p");
+  const int64_t p = c.attrs[attr::p];
   const Value x = widen(b, c.input(X));
-  const Value norm = root(b, b.reduce_sum(abs_power(b, x, p), {c.attrs.integer("axis")}), p);
+  const Value norm = root(b, b.reduce_sum(abs_power(b, x, p), {c.attrs[attr::axis]}), p);
   return as_type(b, x / b.where(b.equal(norm, 0), 1, norm), c.input(X).dtype());
 }
 
 Results decompose_mean_variance_norm(Builder& b, const OpCall& c) {
   constexpr double kEpsilon = 1e-9;  // ONNX fixes it, and adds it to the deviation
-  const Ints& axes = c.attrs.ints("axes");
+  const Ints& axes = c.attrs[attr::axes];
   const Value x = widen(b, c.input(X));
   const Value centred = x - b.reduce_mean(x, axes);
   const Value deviation = root(b, b.reduce_mean(centred * centred, axes), 2);
@@ -306,7 +306,7 @@ Results decompose_mean_variance_norm(Builder& b, const OpCall& c) {
 Results decompose_lrn(Builder& b, const OpCall& c) {
   const Value x = widen(b, c.input(X));
   const Dims shape = x.shape();
-  const int64_t size = c.attrs.integer("size");
+  const int64_t size = c.attrs[attr::size];
   require(shape.size() >= 2, "x needs a batch and channels, got shape {}", shape);
   require(size > 0, "size must be positive, got {}", size);
   const Dims channels_as_rows{shape[0], 1, shape[1], product(std::span(shape).subspan(2))};
@@ -318,38 +318,34 @@ Results decompose_lrn(Builder& b, const OpCall& c) {
                                      {.pads = {before, 0, after, 0}, .count_include_pad = true});
   const double share = static_cast<double>(window) / static_cast<double>(size);
   const Value base =
-      reshape_to(b, means, shape) * (c.attrs.real("alpha") * share) + c.attrs.real("bias");
-  const Value y = x * b.pow(base, scalar(b, -c.attrs.real("beta"), x.dtype()));
+      reshape_to(b, means, shape) * (c.attrs[attr::alpha] * share) + c.attrs[attr::bias];
+  const Value y = x * b.pow(base, scalar(b, -c.attrs[attr::beta], x.dtype()));
   return as_type(b, y, c.input(X).dtype());
 }
 
 }  // namespace
 
 void register_normalization(OpRegistry& r) {
-  r.define("BatchNormalization")
+  r.define(op::BatchNormalization)
       .shape(batch_norm_shape)
       .decompose(decompose_batch_norm)
       .gradient(batch_norm_gradient);
-  r.define(
-       "BatchNormalizationGrad<float>(dy, x, scale[float]; epsilon: float = 1e-5) -> "
-       "dx, dscale[float], dbias[float]")
+  r.define(op::BatchNormalizationGrad)
       .shape(batch_norm_grad_shape)
       .decompose(decompose_batch_norm_grad);
-  r.define("LayerNormalization")
+  r.define(op::LayerNormalization)
       .shape(layer_norm_shape)
       .decompose(decompose_layer_norm)
       .gradient(layer_norm_gradient);
-  r.define(
-       "LayerNormalizationGrad<float>(dy, x, scale; axis: int = -1, epsilon: float = 1e-5) -> "
-       "dx, dscale, dbias")
+  r.define(op::LayerNormalizationGrad)
       .shape(layer_norm_grad_shape)
       .decompose(decompose_layer_norm_grad);
-  r.define("RMSNormalization").shape(layer_norm_shape).decompose(decompose_rms_norm);
-  r.define("InstanceNormalization").shape(instance_norm_shape).decompose(decompose_instance_norm);
-  r.define("GroupNormalization").shape(group_norm_shape).decompose(decompose_group_norm);
-  r.define("LpNormalization").decompose(decompose_lp_norm);
-  r.define("MeanVarianceNormalization").decompose(decompose_mean_variance_norm);
-  r.define("LRN").decompose(decompose_lrn);
+  r.define(op::RMSNormalization).shape(layer_norm_shape).decompose(decompose_rms_norm);
+  r.define(op::InstanceNormalization).shape(instance_norm_shape).decompose(decompose_instance_norm);
+  r.define(op::GroupNormalization).shape(group_norm_shape).decompose(decompose_group_norm);
+  r.define(op::LpNormalization).decompose(decompose_lp_norm);
+  r.define(op::MeanVarianceNormalization).decompose(decompose_mean_variance_norm);
+  r.define(op::LRN).decompose(decompose_lrn);
 }
 
 }  // namespace plait

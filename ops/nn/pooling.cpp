@@ -59,7 +59,7 @@ void max_pool_kernel(KernelContext& c) {
   const std::vector<WindowRun> runs = window_runs(window);
   const int64_t inputs = product(window.input);
   const int64_t outputs = product(window.output);
-  const bool transposed = c.attrs().integer("storage_order") != 0;
+  const bool transposed = c.attrs()[attr::storage_order] != 0;
   int64_t* indices = c.output_count() > 1 ? c.output(1).data<int64_t>() : nullptr;
 
   parallel_for(x.dim(0) * x.dim(1), 4 * inputs, [&](int64_t begin, int64_t end) {
@@ -79,7 +79,7 @@ void max_pool_kernel(KernelContext& c) {
 }
 
 void max_pool_gradient(Builder& b, GradContext& g) {
-  g.set(0, b.op("MaxPoolGrad", {g.output_grad(), g.input(0)}, g.attrs()));
+  g.set(0, b.op(op::MaxPoolGrad, {g.output_grad(), g.input(0)}, g.attrs()));
 }
 
 void max_pool_grad_shape(ShapeContext& c) {
@@ -99,8 +99,8 @@ Value scatter_flat(Builder& b, const Dims& shape, const Value& offsets, const Va
 Results decompose_max_pool_grad(Builder& b, const OpCall& c) {
   const Value x = c.input(1);
   Attributes row_major = c.attrs;
-  row_major.set("storage_order", 0);
-  const Value offsets = b.op("MaxPool", {x}, row_major, {.outputs = 2})[1];
+  row_major.set(attr::storage_order, 0);
+  const Value offsets = b.op(op::MaxPool, {x}, row_major, {.outputs = 2})[1];
   const Value dy = b.where(b.less(offsets, 0), 0, widen(b, c.input(0)));
   return as_type(b, scatter_flat(b, x.shape(), offsets, dy, "add"), x.dtype());
 }
@@ -109,7 +109,7 @@ Results decompose_max_pool_grad(Builder& b, const OpCall& c) {
 
 // The shape that the indices refer to, unless output_shape says otherwise.
 Dims unpooled_shape(const Attributes& attrs, const Dims& x) {
-  const Dims kernel = to_dims(attrs.ints("kernel_shape"));
+  const Dims kernel = to_dims(attrs[attr::kernel_shape]);
   const SymbolicWindow window = transposed_window(attrs, x, image_shape(1, 1, kernel));
   return image_shape(x[0], x[1], window.input);
 }
@@ -141,7 +141,7 @@ Value window_sums(Builder& b, const Value& x, const SymbolicWindow& window) {
   const Value planes = fixed ? x : reshape_to(b, x, image_shape(batch * channels, 1, window.input));
   const Value ones = filled(b, image_shape(groups, 1, window.kernel), 1, x.dtype());
   const auto [padded, attrs] = plain_conv(b, planes, window, groups);
-  return reshape_to(b, b.op("Conv", {padded, ones}, attrs),
+  return reshape_to(b, b.op(op::Conv, {padded, ones}, attrs),
                     image_shape(batch, channels, window.output));
 }
 
@@ -159,12 +159,12 @@ Value window_counts(Builder& b, SymbolicWindow window, bool include_pads, DType 
 Results decompose_average_pool(Builder& b, const OpCall& c) {
   const Value x = widen(b, c.input(0));
   const SymbolicWindow window = pool_window(c.attrs, x.shape());
-  const Value counts = window_counts(b, window, c.attrs.flag("count_include_pad"), x.dtype());
+  const Value counts = window_counts(b, window, c.attrs[attr::count_include_pad], x.dtype());
   return as_type(b, window_sums(b, x, window) / b.max({counts, 1}), c.input(0).dtype());
 }
 
 Results decompose_lp_pool(Builder& b, const OpCall& c) {
-  const int64_t p = c.attrs.integer("p");
+  const int64_t p = c.attrs[attr::p];
   const Value powers = abs_power(b, widen(b, c.input(0)), p);
   const Value sums = window_sums(b, powers, pool_window(c.attrs, c.input(0).shape()));
   return as_type(b, root(b, sums, p), c.input(0).dtype());
@@ -191,7 +191,7 @@ Results decompose_global_average_pool(Builder& b, const OpCall& c) {
 }
 
 Results decompose_global_lp_pool(Builder& b, const OpCall& c) {
-  const int64_t p = c.attrs.integer("p");
+  const int64_t p = c.attrs[attr::p];
   const Value sums = b.reduce_sum(abs_power(b, widen(b, c.input(0)), p), spatial_axes(c));
   return as_type(b, root(b, sums, p), c.input(0).dtype());
 }
@@ -199,23 +199,18 @@ Results decompose_global_lp_pool(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_pooling(OpRegistry& r) {
-  r.define("MaxPool")
+  r.define(op::MaxPool)
       .shape(pool_shape)
       .kernel(max_pool_kernel)
       .gradient(max_pool_gradient)
       .with(Trait::Widened);
-  r.define(
-       "MaxPoolGrad<float>(dy, x, kernel_shape: ints; strides: ints?, pads: ints?, "
-       "dilations: ints?, ceil_mode: bool = false, auto_pad: string = NOTSET, "
-       "storage_order: int = 0) -> dx")
-      .shape(max_pool_grad_shape)
-      .decompose(decompose_max_pool_grad);
-  r.define("MaxUnpool").shape(max_unpool_shape).decompose(decompose_max_unpool);
-  r.define("AveragePool").shape(pool_shape).decompose(decompose_average_pool);
-  r.define("LpPool").shape(pool_shape).decompose(decompose_lp_pool);
-  r.define("GlobalMaxPool").shape(global_pool_shape).decompose(decompose_global_max_pool);
-  r.define("GlobalAveragePool").shape(global_pool_shape).decompose(decompose_global_average_pool);
-  r.define("GlobalLpPool").shape(global_pool_shape).decompose(decompose_global_lp_pool);
+  r.define(op::MaxPoolGrad).shape(max_pool_grad_shape).decompose(decompose_max_pool_grad);
+  r.define(op::MaxUnpool).shape(max_unpool_shape).decompose(decompose_max_unpool);
+  r.define(op::AveragePool).shape(pool_shape).decompose(decompose_average_pool);
+  r.define(op::LpPool).shape(pool_shape).decompose(decompose_lp_pool);
+  r.define(op::GlobalMaxPool).shape(global_pool_shape).decompose(decompose_global_max_pool);
+  r.define(op::GlobalAveragePool).shape(global_pool_shape).decompose(decompose_global_average_pool);
+  r.define(op::GlobalLpPool).shape(global_pool_shape).decompose(decompose_global_lp_pool);
 }
 
 }  // namespace plait

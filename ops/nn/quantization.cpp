@@ -20,20 +20,20 @@ bool is_single(const Dims& shape) {
 }
 
 int quantized_axis(const Attributes& attrs, int rank) {
-  return rank == 1 ? 0 : normalize_axis(attrs.integer("axis"), rank);
+  return rank == 1 ? 0 : normalize_axis(attrs[attr::axis], rank);
 }
 
 void require_granularity(const ShapeContext& c, Input input, std::string_view name) {
   if (!c.has_input(input) || may_equal(product(c.shape(input)), 1)) return;
   Dims expected = c.shape(X);
   const int axis = quantized_axis(c.attrs(), c.rank(X));
-  const int64_t block = c.attrs().integer("block_size");
+  const int64_t block = c.attrs()[attr::block_size];
   if (block > 0) expected[axis] = ceil_div(expected[axis], block);
   require_shape(c, input, name, block > 0 ? expected : Dims{expected[axis]});
 }
 
 void linear_shape(ShapeContext& c) {
-  const int64_t block = c.attrs().integer("block_size");
+  const int64_t block = c.attrs()[attr::block_size];
   require(0 <= block && block <= INT32_MAX, "block_size {} is out of range", block);
   same_shape(c);
   require_granularity(c, Scale, "scale");
@@ -46,7 +46,7 @@ Value parameter_of(Builder& b, const OpCall& c, Input input, DType dtype) {
   if (is_single(parameter.shape())) return reshape_to(b, parameter, {});
   const Dims x = c.input(X).shape();
   const int axis = quantized_axis(c.attrs, c.input(X).rank());
-  if (const int64_t block = c.attrs.integer("block_size"); block > 0) {
+  if (const int64_t block = c.attrs[attr::block_size]; block > 0) {
     return b.gather(parameter, positions(b, x[axis]) / block, {.axis = axis});
   }
   Dims shape(x.size() - axis, Dim(1));
@@ -55,13 +55,13 @@ Value parameter_of(Builder& b, const OpCall& c, Input input, DType dtype) {
 }
 
 // output_dtype, or the fallback if it is not set.
-DType stated_dtype(const Attributes& attrs, std::string_view name, DType fallback) {
-  return attrs.has(name) && attrs.dtype(name) != DType::Undefined ? attrs.dtype(name) : fallback;
+DType stated_dtype(const Attributes& attrs, AttributeHandle<DType> name, DType fallback) {
+  return attrs.has(name) && attrs[name] != DType::Undefined ? attrs[name] : fallback;
 }
 
 DType quantized_dtype(const Attributes& attrs, const Type* zero_point) {
   const DType dtype =
-      stated_dtype(attrs, "output_dtype", zero_point ? zero_point->dtype : DType::UInt8);
+      stated_dtype(attrs, attr::output_dtype, zero_point ? zero_point->dtype : DType::UInt8);
   require(!zero_point || zero_point->dtype == dtype, "output_dtype {} is not the zero point's type",
           dtype);
   return dtype;
@@ -85,25 +85,25 @@ void quantize_shape(ShapeContext& c) {
 Results decompose_quantize(Builder& b, const OpCall& c) {
   const Value zero_point = c.input(ZeroPoint);
   const DType dtype = quantized_dtype(c.attrs, zero_point ? &zero_point.type() : nullptr);
-  DType precision = stated_dtype(c.attrs, "precision", c.input(Scale).dtype());
+  DType precision = stated_dtype(c.attrs, attr::precision, c.input(Scale).dtype());
   if (!is_float(precision) || size_of(precision) == 1) precision = kReal;
   const Value quotient =
       widen(b, as_type(b, c.input(X), precision) / parameter_of(b, c, Scale, precision));
   // The limits of 32-bit integers are beyond float32.
   const Value steps = size_of(dtype) > 2 ? as_type(b, quotient, DType::Float64) : quotient;
   return saturated(b, steps, zero_point ? parameter_of(b, c, ZeroPoint, steps.dtype()) : Value(),
-                   dtype, c.attrs.flag("saturate"));
+                   dtype, c.attrs[attr::saturate]);
 }
 
 void dequantize_shape(ShapeContext& c) {
-  const DType dtype = stated_dtype(c.attrs(), "output_dtype", c.dtype(Scale));
+  const DType dtype = stated_dtype(c.attrs(), attr::output_dtype, c.dtype(Scale));
   require(is_float(dtype), "output_dtype must be a float type, got {}", dtype);
   c.set_dtype(0, dtype);
   linear_shape(c);
 }
 
 Results decompose_dequantize(Builder& b, const OpCall& c) {
-  const DType dtype = stated_dtype(c.attrs, "output_dtype", c.input(Scale).dtype());
+  const DType dtype = stated_dtype(c.attrs, attr::output_dtype, c.input(Scale).dtype());
   const DType wide = widened(dtype);
   Value steps = as_type(b, c.input(X), wide);
   if (c.input(ZeroPoint)) steps = steps - parameter_of(b, c, ZeroPoint, wide);
@@ -200,10 +200,10 @@ Results decompose_conv_integer(Builder& b, const OpCall& c) {
   const Value w = centred(b, c.input(1), before_axes(b, c.input(3), c.input(1).rank() - 1));
   const Dim taps = product(std::span(w.shape()).subspan(2));
   // The channels of groups cannot be cut by one slice.
-  const bool whole = c.attrs.integer("group") > 1;
+  const bool whole = c.attrs[attr::group] > 1;
   return exact_product(b, {x, 1}, {w, 1}, whole ? Dim(1) : w.dim(1), whole ? w.dim(1) * taps : taps,
                        [&](const Value& image, const Value& kernel) {
-                         return b.op("Conv", {image, kernel}, c.attrs);
+                         return b.op(op::Conv, {image, kernel}, c.attrs);
                        });
 }
 
@@ -232,7 +232,7 @@ Results decompose_qlinear_matmul(Builder& b, const OpCall& c) {
 }
 
 Results decompose_qlinear_conv(Builder& b, const OpCall& c) {
-  Value sums = b.op("ConvInteger",
+  Value sums = b.op(op::ConvInteger,
                     {c.input(A), c.input(B), c.input(AZeroPoint), c.input(BZeroPoint)}, c.attrs);
   if (c.input(Bias)) sums = sums + per_channel(b, c.input(Bias), sums.rank());
   return requantized(b, c, sums, sums.rank() - 2, sums.rank() - 2);
@@ -241,15 +241,15 @@ Results decompose_qlinear_conv(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_quantization(OpRegistry& r) {
-  r.define("QuantizeLinear").shape(quantize_shape).decompose(decompose_quantize);
-  r.define("DequantizeLinear").shape(dequantize_shape).decompose(decompose_dequantize);
-  r.define("DynamicQuantizeLinear")
+  r.define(op::QuantizeLinear).shape(quantize_shape).decompose(decompose_quantize);
+  r.define(op::DequantizeLinear).shape(dequantize_shape).decompose(decompose_dequantize);
+  r.define(op::DynamicQuantizeLinear)
       .shape(dynamic_quantize_shape)
       .decompose(decompose_dynamic_quantize);
-  r.define("MatMulInteger").decompose(decompose_matmul_integer);
-  r.define("ConvInteger").shape(conv_integer_shape).decompose(decompose_conv_integer);
-  r.define("QLinearMatMul").decompose(decompose_qlinear_matmul);
-  r.define("QLinearConv").decompose(decompose_qlinear_conv);
+  r.define(op::MatMulInteger).decompose(decompose_matmul_integer);
+  r.define(op::ConvInteger).shape(conv_integer_shape).decompose(decompose_conv_integer);
+  r.define(op::QLinearMatMul).decompose(decompose_qlinear_matmul);
+  r.define(op::QLinearConv).decompose(decompose_qlinear_conv);
 }
 
 }  // namespace plait

@@ -19,8 +19,8 @@ struct Activation {
   Attributes attrs;
 
   Value operator()(Builder& b, const Value& x) const {
-    if (op == "Affine") return x * attrs.real("alpha") + attrs.real("beta");
-    if (op == "ScaledTanh") return b.tanh(x * attrs.real("beta")) * attrs.real("alpha");
+    if (op == "Affine") return x * attrs[attr::alpha] + attrs[attr::beta];
+    if (op == "ScaledTanh") return b.tanh(x * attrs[attr::beta]) * attrs[attr::alpha];
     return b.op(op, {x}, attrs);
   }
 };
@@ -28,17 +28,17 @@ struct Activation {
 // With the default of each parameter that it takes.
 Activation activation_named(std::string_view name) {
   static const Activation known[] = {
-      {"Relu", {}},
-      {"Tanh", {}},
-      {"Sigmoid", {}},
-      {"Softsign", {}},
-      {"Softplus", {}},
-      {"Elu", {{"alpha", 1.0}}},
-      {"LeakyRelu", {{"alpha", 0.01}}},
-      {"ThresholdedRelu", {{"alpha", 1.0}}},
-      {"HardSigmoid", {{"alpha", 0.2}, {"beta", 0.5}}},
-      {"Affine", {{"alpha", 1.0}, {"beta", 0.0}}},
-      {"ScaledTanh", {{"alpha", 1.0}, {"beta", 1.0}}},
+      {op::Relu, {}},
+      {op::Tanh, {}},
+      {op::Sigmoid, {}},
+      {op::Softsign, {}},
+      {op::Softplus, {}},
+      {op::Elu, {{attr::alpha, 1.0}}},
+      {op::LeakyRelu, {{attr::alpha, 0.01}}},
+      {op::ThresholdedRelu, {{attr::alpha, 1.0}}},
+      {op::HardSigmoid, {{attr::alpha, 0.2}, {attr::beta, 0.5}}},
+      {"Affine", {{attr::alpha, 1.0}, {attr::beta, 0.0}}},
+      {"ScaledTanh", {{attr::alpha, 1.0}, {attr::beta, 1.0}}},
   };
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   for (const Activation& activation : known) {
@@ -50,7 +50,7 @@ Activation activation_named(std::string_view name) {
 // Those of all directions. Each alpha and beta goes to the next activation that takes one.
 std::vector<Activation> activations_of(const Attributes& attrs, const Strings& defaults,
                                        int directions) {
-  Strings names = attrs.has("activations") ? attrs.strings("activations") : Strings{};
+  Strings names = value_or(attrs, attr::activations);
   if (names.empty()) {
     for (int i = 0; i < directions; ++i)
       names.insert(names.end(), defaults.begin(), defaults.end());
@@ -59,9 +59,9 @@ std::vector<Activation> activations_of(const Attributes& attrs, const Strings& d
           directions * defaults.size(), names);
   std::vector<Activation> activations;
   for (const std::string& name : names) activations.push_back(activation_named(name));
-  for (const std::string parameter : {"alpha", "beta"}) {
-    if (!attrs.has("activation_" + parameter)) continue;
-    const Floats& values = attrs.floats("activation_" + parameter);
+  for (const auto& [list, parameter] :
+       {std::pair(attr::activation_alpha, attr::alpha), {attr::activation_beta, attr::beta}}) {
+    const Floats values = value_or(attrs, list);
     auto next = values.begin();
     for (Activation& activation : activations) {
       if (next == values.end()) break;
@@ -88,8 +88,8 @@ struct Direction {
     return slice_axis(b, all, -1, hidden * first, hidden * (first + count));
   }
   Value activate(Builder& b, int which, const Value& x) const {
-    const bool clips = attrs.has("clip");
-    return activations[which](b, clips ? b.clip(x, -attrs.real("clip"), attrs.real("clip")) : x);
+    const bool clips = attrs.has(attr::clip);
+    return activations[which](b, clips ? b.clip(x, -attrs[attr::clip], attrs[attr::clip]) : x);
   }
 };
 
@@ -108,7 +108,7 @@ CellRule gru_cell(Builder& outer, const Direction& d) {
   const Value candidate_weights = d.gates(outer, d.recurrent_weights, 2);
   return [=, &d](Builder& b, Values& states, const Value& from_input) {
     const Value h = states[0];
-    const bool linear_first = d.attrs.flag("linear_before_reset");
+    const bool linear_first = d.attrs[attr::linear_before_reset];
     Value from_state = b.matmul(h, linear_first ? d.recurrent_weights : gate_weights);
     if (d.recurrent_bias) from_state = from_state + d.recurrent_bias;
     const auto gate = [&](int i) {
@@ -132,7 +132,7 @@ CellRule lstm_cell(Builder&, const Direction& d) {
       return d.activate(b, 0, d.peepholes ? sum + d.gates(b, d.peepholes, i) * cell : sum);
     };
     const Value input = gate(0, states[1]);
-    const Value forget = d.attrs.flag("input_forget") ? 1 - input : gate(2, states[1]);
+    const Value forget = d.attrs[attr::input_forget] ? 1 - input : gate(2, states[1]);
     const Value cell = forget * states[1] + input * d.activate(b, 1, d.gates(b, sums, 3));
     const Value output = gate(1, cell);
     states = {output * d.activations[2](b, cell), cell};
@@ -149,12 +149,12 @@ struct Layer {
 };
 
 int direction_count(const Attributes& attrs) {
-  choice(attrs, "direction", {"forward", "reverse", "bidirectional"});
-  return attrs.text("direction") == "bidirectional" ? 2 : 1;
+  choice(attrs, attr::direction, {"forward", "reverse", "bidirectional"});
+  return attrs[attr::direction] == "bidirectional" ? 2 : 1;
 }
 
 bool is_batch_first(const Attributes& attrs) {
-  const int64_t layout = attrs.integer("layout");
+  const int64_t layout = attrs[attr::layout];
   require(layout == 0 || layout == 1, "layout must be 0 or 1, got {}", layout);
   return layout == 1;
 }
@@ -163,15 +163,15 @@ void layer_shape(const Layer& layer, ShapeContext& c) {
   const Attributes& attrs = c.attrs();
   const int directions = direction_count(attrs);
   activations_of(attrs, layer.activations, directions);
-  require(!attrs.has("clip") || attrs.real("clip") > 0, "clip must be positive");
+  require(!attrs.has(attr::clip) || attrs[attr::clip] > 0, "clip must be positive");
   const bool batch_first = is_batch_first(attrs);
   const Dims& x = shape_of_rank(c, X, "x", 3);
   const Dim steps = x[batch_first ? 1 : 0];
   const Dim batch = x[batch_first ? 0 : 1];
   const Dim hidden = shape_of_rank(c, R, "r", 3)[2];
-  if (attrs.has("hidden_size")) {
-    require(may_equal(hidden, attrs.integer("hidden_size")), "hidden_size {} does not match r {}",
-            attrs.integer("hidden_size"), c.shape(R));
+  if (attrs.has(attr::hidden_size)) {
+    require(may_equal(hidden, attrs[attr::hidden_size]), "hidden_size {} does not match r {}",
+            attrs[attr::hidden_size], c.shape(R));
   }
   const Dims state =
       batch_first ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
@@ -215,7 +215,7 @@ Values run_direction(const Layer& layer, Builder& b, const OpCall& c, const Valu
     const Value input_bias = d.gates(b, both, 0, layer.gates);
     const Value recurrent_bias = d.gates(b, both, layer.gates, layer.gates);
     // The two biases simply add, unless a reset gate comes between them.
-    const bool apart = c.attrs.has("linear_before_reset") && c.attrs.flag("linear_before_reset");
+    const bool apart = c.attrs.has(attr::linear_before_reset) && c.attrs[attr::linear_before_reset];
     from_input = from_input + (apart ? input_bias : input_bias + recurrent_bias);
     if (apart) d.recurrent_bias = recurrent_bias;
   }
@@ -236,7 +236,7 @@ Values run_direction(const Layer& layer, Builder& b, const OpCall& c, const Valu
     for (int i = 0; i < layer.states; ++i) current[i] = body.where(active, current[i], before[i]);
     return y;
   };
-  const bool backwards = index == 1 || c.attrs.text("direction") == "reverse";
+  const bool backwards = index == 1 || c.attrs[attr::direction] == "reverse";
   const Value y = scan_steps(b, states, {from_input, within_length}, backwards, step);
   states.insert(states.begin(), y);
   return states;
@@ -271,7 +271,7 @@ Results decompose_layer(const Layer& layer, Builder& b, const OpCall& c) {
   return results;
 }
 
-void define_layer(OpRegistry& r, std::string_view name, const Layer& layer) {
+void define_layer(OpRegistry& r, OpHandle name, const Layer& layer) {
   r.define(name)
       .shape([layer](ShapeContext& c) { layer_shape(layer, c); })
       .decompose([layer](Builder& b, const OpCall& c) { return decompose_layer(layer, b, c); });
@@ -280,12 +280,14 @@ void define_layer(OpRegistry& r, std::string_view name, const Layer& layer) {
 }  // namespace
 
 void register_recurrence(OpRegistry& r) {
-  define_layer(r, "RNN", {.gates = 1, .states = 1, .activations = {"Tanh"}, .cell = rnn_cell});
-  define_layer(r, "GRU",
-               {.gates = 3, .states = 1, .activations = {"Sigmoid", "Tanh"}, .cell = gru_cell});
-  define_layer(
-      r, "LSTM",
-      {.gates = 4, .states = 2, .activations = {"Sigmoid", "Tanh", "Tanh"}, .cell = lstm_cell});
+  define_layer(r, op::RNN, {.gates = 1, .states = 1, .activations = {op::Tanh}, .cell = rnn_cell});
+  define_layer(r, op::GRU,
+               {.gates = 3, .states = 1, .activations = {op::Sigmoid, op::Tanh}, .cell = gru_cell});
+  define_layer(r, op::LSTM,
+               {.gates = 4,
+                .states = 2,
+                .activations = {op::Sigmoid, op::Tanh, op::Tanh},
+                .cell = lstm_cell});
 }
 
 }  // namespace plait

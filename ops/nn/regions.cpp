@@ -205,7 +205,7 @@ Results decompose_roi_align(Builder& b, const OpCall& c) {
 // MaxRoiPool
 
 void max_roi_pool_shape(ShapeContext& c) {
-  const Ints& bins = c.attrs().ints("pooled_shape");
+  const Ints& bins = c.attrs()[attr::pooled_shape];
   require(bins.size() == 2 && bins[0] > 0 && bins[1] > 0,
           "pooled_shape needs two positive sizes, got {}", bins);
   const Dims& x = shape_of_rank(c, X, "x", 4);
@@ -219,14 +219,14 @@ Results decompose_max_roi_pool(Builder& b, const OpCall& c) {
   const Value x = widen(b, c.input(X));
   const Value regions = widen(b, c.input(Regions));
   const auto corner = [&](int64_t i) {
-    const Value scaled = pick(b, regions, 1, i) * c.attrs.real("spatial_scale");
+    const Value scaled = pick(b, regions, 1, i) * c.attrs[attr::spatial_scale];
     const Value rounded = b.sign(scaled) * b.floor(b.abs(scaled) + 0.5);  // halves away from 0
     return along_axis(b, b.cast(rounded, DType::Int64), kRegionAxis);
   };
   std::array<Taps, 2> cells;
   std::array<Value, 2> is_empty;
   for (int axis = 0; axis < 2; ++axis) {
-    const int64_t bins = c.attrs.ints("pooled_shape")[axis];
+    const int64_t bins = c.attrs[attr::pooled_shape][axis];
     const Value start = corner(2 - axis);
     const Value length = b.max({corner(4 - axis) - start + 1, 1});
     const Value bin = along_axis(b, positions(b, bins), kFirstBinAxis + axis);
@@ -245,23 +245,23 @@ Results decompose_max_roi_pool(Builder& b, const OpCall& c) {
 }  // namespace
 
 AlignSettings::AlignSettings(const Attributes& attrs)
-    : bins{attrs.integer("output_height"), attrs.integer("output_width")},
-      samples(attrs.integer("sampling_ratio")),
-      scale(attrs.real("spatial_scale")),
-      takes_max(choice(attrs, "mode", {"avg", "max"}) == 1),
-      half_pixel(choice(attrs, "coordinate_transformation_mode",
+    : bins{attrs[attr::output_height], attrs[attr::output_width]},
+      samples(attrs[attr::sampling_ratio]),
+      scale(attrs[attr::spatial_scale]),
+      takes_max(choice(attrs, attr::mode, {"avg", "max"}) == 1),
+      half_pixel(choice(attrs, attr::coordinate_transformation_mode,
                         {"output_half_pixel", "half_pixel"}) == 1) {
   require(bins[0] > 0 && bins[1] > 0, "the output's sizes must be positive, got {}", bins);
   require(samples <= kMostSamples, "sampling_ratio {} exceeds {}", samples, kMostSamples);
 }
 
 void register_regions(OpRegistry& r) {
-  r.define("RoiAlign")
+  r.define(op::RoiAlign)
       .shape(roi_align_shape)
       .kernel(roi_align_kernel)
       .decompose(decompose_roi_align)
       .with(Trait::Widened);
-  r.define("MaxRoiPool").shape(max_roi_pool_shape).decompose(decompose_max_roi_pool);
+  r.define(op::MaxRoiPool).shape(max_roi_pool_shape).decompose(decompose_max_roi_pool);
 }
 
 }  // namespace plait

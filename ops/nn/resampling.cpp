@@ -116,7 +116,7 @@ void interpolate_slab(const Resampling& matrix, const T* x, T* y, int64_t inner)
 }
 
 template <class E>
-E choose(const Attributes& attrs, std::string_view name,
+E choose(const Attributes& attrs, AttributeHandle<std::string> name,
          std::initializer_list<std::string_view> allowed) {
   return static_cast<E>(choice(attrs, name, allowed));
 }
@@ -124,18 +124,18 @@ E choose(const Attributes& attrs, std::string_view name,
 }  // namespace
 
 ResizeSettings::ResizeSettings(const Attributes& attrs)
-    : mode(choose<Mode>(attrs, "mode", {"nearest", "linear", "cubic"})),
+    : mode(choose<Mode>(attrs, attr::mode, {"nearest", "linear", "cubic"})),
       coordinates(choose<Coordinates>(
-          attrs, "coordinate_transformation_mode",
+          attrs, attr::coordinate_transformation_mode,
           {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn",
            "align_corners", "asymmetric", "tf_crop_and_resize"})),
-      rounding(choose<Rounding>(attrs, "nearest_mode",
+      rounding(choose<Rounding>(attrs, attr::nearest_mode,
                                 {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
-      aspect(choose<Aspect>(attrs, "keep_aspect_ratio_policy",
+      aspect(choose<Aspect>(attrs, attr::keep_aspect_ratio_policy,
                             {"stretch", "not_larger", "not_smaller"})),
-      antialias(attrs.flag("antialias")),
-      exclude_outside(attrs.flag("exclude_outside")),
-      cubic_a(attrs.real("cubic_coeff_a")) {}
+      antialias(attrs[attr::antialias]),
+      exclude_outside(attrs[attr::exclude_outside]),
+      cubic_a(attrs[attr::cubic_coeff_a]) {}
 
 Resampling::Resampling(const ResizeSettings& settings, const ResizedAxis& resized)
     : axis(resized.axis), inputs(resized.input), starts{0} {

@@ -17,7 +17,7 @@ enum Input { X, Roi, Scales, Sizes, Original };
 using Aspect = ResizeSettings::Aspect;
 
 Ints resized_axes(const Attributes& attrs, int rank) {
-  return normalize_axes(attrs.ints_or("axes", axes_between(0, rank)), rank);
+  return normalize_axes(attrs.ints_or(attr::axes, axes_between(0, rank)), rank);
 }
 
 bool crops(const ResizeSettings& settings) {
@@ -160,8 +160,7 @@ void resize_kernel(KernelContext& c) {
   }
   for (const Resampling& matrix : matrices) {
     if (matrix.outside.empty()) continue;
-    fill_outside(matrix, Tensor::scalar(c.attrs().real("extrapolation_value")).astype(y.dtype()),
-                 y);
+    fill_outside(matrix, Tensor::scalar(c.attrs()[attr::extrapolation_value]).astype(y.dtype()), y);
   }
 }
 
@@ -179,16 +178,16 @@ void resize_grad_kernel(KernelContext& c) {
 void resize_gradient(Builder& b, GradContext& g) {
   if (!g.wants(X)) return;
   Attributes attrs = g.attrs();
-  attrs.erase("extrapolation_value");
+  attrs.erase(attr::extrapolation_value);
   const OpCall c = g.node().call();
   g.set(X,
-        b.op("ResizeGrad",
+        b.op(op::ResizeGrad,
              {g.output_grad(), c.input(Roi), c.input(Scales), c.input(Sizes), c.input(X)}, attrs));
 }
 
 void resize_grad_gradient(Builder& b, GradContext& g) {
   if (!g.wants(X)) return;
-  g.set(X, b.op("Resize", {g.output_grad(), g.input(Roi), g.input(Scales), g.input(Sizes)},
+  g.set(X, b.op(op::Resize, {g.output_grad(), g.input(Roi), g.input(Scales), g.input(Sizes)},
                 g.attrs()));
 }
 
@@ -201,7 +200,7 @@ Value matrix_of_axis(Builder& b, const OpCall& c, int64_t i, const Dim& inputs,
     return b.concat({of_rows, filled(b, {1}, of_columns, DType::Float32)}, 0);
   };
   Attributes attrs = c.attrs;
-  attrs.erase("axes");
+  attrs.erase(attr::axes);
   const ResizeSettings settings(attrs);
   Operands operands(std::vector<Operand>(Sizes + 1));
   const Value index = positions(b, inputs);
@@ -217,7 +216,7 @@ Value matrix_of_axis(Builder& b, const OpCall& c, int64_t i, const Dim& inputs,
             "with keep_aspect_ratio_policy, the gradient has no form in standard ops");
     operands[Sizes] = Dims{outputs, inputs};
   }
-  return b.op("Resize", operands, attrs);
+  return b.op(op::Resize, operands, attrs);
 }
 
 Results decompose_resize_grad(Builder& b, const OpCall& c) {
@@ -266,13 +265,8 @@ std::vector<Resampling> resize_matrices(const KernelContext& c, const Shape& x, 
 }
 
 void register_resize(OpRegistry& r) {
-  r.define("Resize").shape(resize_shape).kernel(resize_kernel).gradient(resize_gradient);
-  r.define(
-       "ResizeGrad<float>(dy, roi[float]?, scales[float]?, sizes[integer]?, x; "
-       "mode: string = nearest, coordinate_transformation_mode: string = half_pixel, "
-       "nearest_mode: string = round_prefer_floor, axes: ints?, antialias: bool = false, "
-       "cubic_coeff_a: float = -0.75, exclude_outside: bool = false, "
-       "keep_aspect_ratio_policy: string = stretch) -> dx")
+  r.define(op::Resize).shape(resize_shape).kernel(resize_kernel).gradient(resize_gradient);
+  r.define(op::ResizeGrad)
       .shape(resize_grad_shape)
       .kernel(resize_grad_kernel)
       .decompose(decompose_resize_grad)

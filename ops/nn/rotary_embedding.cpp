@@ -28,12 +28,12 @@ Results decompose_rotary_embedding(Builder& b, const OpCall& c) {
   const Dims shape = c.input(X).shape();
   const bool packed = shape.size() == 3;
   require(packed || shape.size() == 4, "x needs rank 3 or 4, got shape {}", shape);
-  require(!packed || c.attrs.has("num_heads"), "an x of rank 3 needs the attribute num_heads");
+  require(!packed || c.attrs.has(attr::num_heads), "an x of rank 3 needs the attribute num_heads");
   Value x = widen(b, c.input(X));
-  if (packed) x = split_heads(b, x, c.attrs.integer("num_heads"));
+  if (packed) x = split_heads(b, x, c.attrs[attr::num_heads]);
 
   const Dim depth = x.dim(3);
-  const int64_t stated = c.attrs.integer("rotary_embedding_dim");
+  const int64_t stated = c.attrs[attr::rotary_embedding_dim];
   const Dim rotated = stated == 0 ? depth : Dim(stated);
   require(stated >= 0 && may_equal(rotated / 2 * 2, rotated) && !provably_less(depth, rotated),
           "needs an even number of at most {} features to rotate, got {}", depth, rotated);
@@ -50,7 +50,7 @@ Results decompose_rotary_embedding(Builder& b, const OpCall& c) {
   const Value sin = angles(Sin);
   const bool partial = rotated != depth;
   Value y = rotate(b, partial ? slice_axis(b, x, 3, 0, rotated) : x, cos, sin,
-                   c.attrs.flag("interleaved"));
+                   c.attrs[attr::interleaved]);
   if (partial) y = b.concat({y, slice_axis(b, x, 3, rotated, depth)}, 3);
   return as_type(b, reshape_to(b, y, shape), c.input(X).dtype());
 }
@@ -58,7 +58,7 @@ Results decompose_rotary_embedding(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_rotary_embedding(OpRegistry& r) {
-  r.define("RotaryEmbedding").decompose(decompose_rotary_embedding);
+  r.define(op::RotaryEmbedding).decompose(decompose_rotary_embedding);
 }
 
 }  // namespace plait

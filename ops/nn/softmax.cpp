@@ -6,11 +6,11 @@ namespace plait {
 namespace {
 
 Ints axis_of(const Attributes& attrs) {
-  return {attrs.integer("axis")};
+  return {attrs[attr::axis]};
 }
 
 void softmax_shape(ShapeContext& c) {
-  normalize_axis(c.attrs().integer("axis"), c.rank(0));
+  normalize_axis(c.attrs()[attr::axis], c.rank(0));
   same_shape(c);
 }
 
@@ -30,7 +30,7 @@ Results decompose_log_softmax(Builder& b, const OpCall& c) {
   return as_type(b, z - b.log(b.reduce_sum(b.exp(z), axis_of(c.attrs))), c.input(0).dtype());
 }
 
-GradientRule gradient_through(const char* backward_op) {
+GradientRule gradient_through(OpHandle backward_op) {
   return [backward_op](Builder& b, GradContext& g) {
     g.set(0, b.op(backward_op, {g.output_grad(), g.output()}, g.attrs()));
   };
@@ -59,28 +59,24 @@ Results decompose_log_softmax_grad(Builder& b, const OpCall& c) {
 Results decompose_hardmax(Builder& b, const OpCall& c) {
   const Value x = widen(b, c.input(0));
   const Value is_top = b.logical_or(b.equal(x, b.reduce_max(x, axis_of(c.attrs))), b.is_nan(x));
-  const Value count = b.cumsum(b.cast(is_top, DType::Int64), c.attrs.integer("axis"));
+  const Value count = b.cumsum(b.cast(is_top, DType::Int64), c.attrs[attr::axis]);
   return b.cast(b.logical_and(is_top, b.equal(count, 1)), c.input(0).dtype());
 }
 
 }  // namespace
 
 void register_softmax(OpRegistry& r) {
-  r.define("Softmax")
+  r.define(op::Softmax)
       .shape(softmax_shape)
       .decompose(decompose_softmax)
-      .gradient(gradient_through("SoftmaxGrad"));
-  r.define("LogSoftmax")
+      .gradient(gradient_through(op::SoftmaxGrad));
+  r.define(op::LogSoftmax)
       .shape(softmax_shape)
       .decompose(decompose_log_softmax)
-      .gradient(gradient_through("LogSoftmaxGrad"));
-  r.define("SoftmaxGrad<float>(dy, y; axis: int = -1) -> dx")
-      .shape(softmax_grad_shape)
-      .decompose(decompose_softmax_grad);
-  r.define("LogSoftmaxGrad<float>(dy, y; axis: int = -1) -> dx")
-      .shape(softmax_grad_shape)
-      .decompose(decompose_log_softmax_grad);
-  r.define("Hardmax").shape(softmax_shape).decompose(decompose_hardmax);
+      .gradient(gradient_through(op::LogSoftmaxGrad));
+  r.define(op::SoftmaxGrad).shape(softmax_grad_shape).decompose(decompose_softmax_grad);
+  r.define(op::LogSoftmaxGrad).shape(softmax_grad_shape).decompose(decompose_log_softmax_grad);
+  r.define(op::Hardmax).shape(softmax_shape).decompose(decompose_hardmax);
 }
 
 }  // namespace plait

@@ -82,7 +82,7 @@ void suppression_kernel(KernelContext& c) {
   const int64_t batch = scores.empty() ? 0 : numbers.dim(0);
   const int64_t classes = c.input(Scores).dim(1);
   const int64_t count = numbers.dim(1);
-  const bool centre_and_size = c.attrs().flag("center_point_box");
+  const bool centre_and_size = c.attrs()[attr::center_point_box];
 
   Ints rows;
   for (int64_t sample = 0; sample < batch; ++sample) {
@@ -103,7 +103,7 @@ void suppression_kernel(KernelContext& c) {
 }  // namespace
 
 void register_suppression(OpRegistry& r) {
-  r.define("NonMaxSuppression")
+  r.define(op::NonMaxSuppression)
       .shape(suppression_shape)
       .kernel(suppression_kernel)
       .with(Trait::MakesOutputs)

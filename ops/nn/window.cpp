@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "op_handles.h"
 #include "plait/op/check.h"
 
 namespace plait {
@@ -14,8 +15,8 @@ constexpr int64_t kLargestSetting = (int64_t{1} << 31) - 1;
 enum class AutoPad { Explicit, Valid, SameUpper, SameLower };
 
 AutoPad auto_pad_of(const Attributes& attrs) {
-  if (!attrs.has("auto_pad")) return AutoPad::Explicit;
-  const std::string& mode = attrs.text("auto_pad");
+  if (!attrs.has(attr::auto_pad)) return AutoPad::Explicit;
+  const std::string& mode = attrs[attr::auto_pad];
   if (mode == "NOTSET" || mode.empty()) return AutoPad::Explicit;
   if (mode == "VALID") return AutoPad::Valid;
   if (mode == "SAME_UPPER") return AutoPad::SameUpper;
@@ -28,7 +29,7 @@ bool is_same(AutoPad mode) {
 }
 
 // A list of `count` numbers, whose least allowed value is also their default.
-Ints setting(const Attributes& attrs, std::string_view name, size_t count, int64_t least) {
+Ints setting(const Attributes& attrs, AttributeHandle<Ints> name, size_t count, int64_t least) {
   Ints values = attrs.ints_or(name, Ints(count, least));
   require(values.size() == count, "{} needs {} numbers, got {}", name, count, values);
   for (const int64_t value : values) {
@@ -46,7 +47,7 @@ Dims spatial_sizes(const Dims& x) {
 Dims kernel_of(const Attributes& attrs, const Dims& x, const Dims& w) {
   require(w.size() == x.size(), "w {} needs the rank of x {}", w, x);
   Dims kernel = spatial_sizes(w);
-  const Dims stated = to_dims(attrs.ints_or("kernel_shape", {}));
+  const Dims stated = to_dims(attrs.ints_or(attr::kernel_shape, {}));
   require(stated.empty() || may_equal(stated, kernel), "kernel_shape {} does not match w {}",
           stated, w);
   for (const Dim& size : kernel) require(!provably_le(size, 0), "w {} has an empty kernel", w);
@@ -57,11 +58,11 @@ Dims kernel_of(const Attributes& attrs, const Dims& x, const Dims& w) {
 SymbolicWindow stated_window(const Attributes& attrs, Dims kernel) {
   const auto rank = std::ssize(kernel);
   const Dims pads = auto_pad_of(attrs) == AutoPad::Explicit
-                        ? to_dims(setting(attrs, "pads", 2 * rank, 0))
+                        ? to_dims(setting(attrs, attr::pads, 2 * rank, 0))
                         : Dims(2 * rank, Dim(0));
   return {.kernel = std::move(kernel),
-          .strides = setting(attrs, "strides", rank, 1),
-          .dilations = setting(attrs, "dilations", rank, 1),
+          .strides = setting(attrs, attr::strides, rank, 1),
+          .dilations = setting(attrs, attr::dilations, rank, 1),
           .pads_begin = Dims(pads.begin(), pads.begin() + rank),
           .pads_end = Dims(pads.begin() + rank, pads.end())};
 }
@@ -73,7 +74,7 @@ Dim share_at_begin(const Dim& total, AutoPad mode) {
 
 SymbolicWindow sliding_window(const Attributes& attrs, Dims input, Dims kernel) {
   const AutoPad mode = auto_pad_of(attrs);
-  const bool ceil_mode = attrs.has("ceil_mode") && attrs.flag("ceil_mode");
+  const bool ceil_mode = attrs.has(attr::ceil_mode) && attrs[attr::ceil_mode];
   SymbolicWindow w = stated_window(attrs, std::move(kernel));
   w.input = std::move(input);
   for (int a = 0; a < w.rank(); ++a) {
@@ -100,9 +101,9 @@ SymbolicWindow sliding_window(const Attributes& attrs, Dims input, Dims kernel) 
 
 // Some exporters put the batch and the channels in output_shape too.
 Ints stated_output_shape(const Attributes& attrs, size_t rank) {
-  const size_t count = attrs.ints_or("output_shape", {}).size();
+  const size_t count = attrs.ints_or(attr::output_shape, {}).size();
   if (count == 0) return {};
-  const Ints sizes = setting(attrs, "output_shape", count == rank + 2 ? count : rank, 0);
+  const Ints sizes = setting(attrs, attr::output_shape, count == rank + 2 ? count : rank, 0);
   return {sizes.end() - static_cast<int64_t>(rank), sizes.end()};
 }
 
@@ -125,14 +126,14 @@ SymbolicWindow conv_window(const Attributes& attrs, const Dims& x, const Dims& w
 
 SymbolicWindow pool_window(const Attributes& attrs, const Dims& x) {
   const Dims input = spatial_sizes(x);
-  require(!attrs.ints_or("kernel_shape", {}).empty(), "kernel_shape is empty");
-  return sliding_window(attrs, input, to_dims(setting(attrs, "kernel_shape", input.size(), 1)));
+  require(!attrs.ints_or(attr::kernel_shape, {}).empty(), "kernel_shape is empty");
+  return sliding_window(attrs, input, to_dims(setting(attrs, attr::kernel_shape, input.size(), 1)));
 }
 
 SymbolicWindow transposed_window(const Attributes& attrs, const Dims& x, const Dims& w) {
   const AutoPad mode = auto_pad_of(attrs);
   const Dims sizes = spatial_sizes(x);
-  const Ints output_padding = setting(attrs, "output_padding", sizes.size(), 0);
+  const Ints output_padding = setting(attrs, attr::output_padding, sizes.size(), 0);
   const Ints output_shape = stated_output_shape(attrs, sizes.size());
   SymbolicWindow window = stated_window(attrs, kernel_of(attrs, x, w));
   window.output = sizes;

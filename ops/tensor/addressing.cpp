@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "op_handles.h"
 #include "ops/tensor/indices.h"
 
 namespace plait {
@@ -143,7 +144,7 @@ Dims addressed_elements_shape(const ShapeContext& c) {
   if (!c.input(0).shape) return c.shape(1);
   const Dims& x = c.shape(0);
   const Dims indices = c.input(1).shape.value_or(unknown_dims(x.size()));
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.rank(0));
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.rank(0));
   require(indices.size() == x.size(), "indices {} need the rank of x {}", indices, x);
   for (int a = 0; a < c.rank(0); ++a) {
     require(a == axis || !provably_less(x[a], indices[a]),

@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "op_handles.h"
 #include "plait/op/node.h"
 
 namespace plait {
@@ -106,7 +107,7 @@ Value unbroadcast(Builder& b, const Value& gradient, const Value& like) {
   std::optional<Ints> axes;
   if (gradient.type().shape && like.type().shape)
     axes = broadcast_axes(gradient.shape(), like.shape());
-  if (!axes) return b.op("SumToShape", {gradient, like});
+  if (!axes) return b.op(op::SumToShape, {gradient, like});
 
   Ints added;
   for (int axis = 0; axis < gradient.rank() - like.rank(); ++axis) added.push_back(axis);

@@ -12,7 +12,7 @@ namespace plait {
 namespace {
 
 const Tensor& fill_value(const Attributes& attrs) {
-  return attrs.has("value") ? attrs.tensor("value") : zero_of(DType::Float32);
+  return attrs.has(attr::value) ? attrs[attr::value] : zero_of(DType::Float32);
 }
 
 void constant_of_shape_shape(ShapeContext& c) {
@@ -35,7 +35,7 @@ Results decompose_zeros_like(Builder& b, const OpCall& c) {
 }
 
 Results decompose_init(Builder& b, const OpCall& c) {
-  return zeros(b, c.attrs.ints("shape"), c.attrs.dtype("dtype"));
+  return zeros(b, c.attrs[attr::shape], c.attrs[attr::dtype]);
 }
 
 enum RangeInput { kStart, kLimit, kDelta };
@@ -111,8 +111,8 @@ Value diagonal_numbers(Builder& b, const Value& x) {
 Results decompose_eye_like(Builder& b, const OpCall& c) {
   const Value x = c.input(0);
   require(!has_rank(x) || x.rank() == 2, "needs a matrix, got {}", x.type());
-  const DType dtype = c.attrs.has("dtype") ? c.attrs.dtype("dtype") : x.dtype();
-  return b.cast(b.equal(diagonal_numbers(b, x), c.attrs.integer("k")), dtype);
+  const DType dtype = c.attrs.has(attr::dtype) ? c.attrs[attr::dtype] : x.dtype();
+  return b.cast(b.equal(diagonal_numbers(b, x), c.attrs[attr::k]), dtype);
 }
 
 void trilu_shape(ShapeContext& c) {
@@ -127,7 +127,7 @@ Results decompose_trilu(Builder& b, const OpCall& c) {
       c.input(1) ? as_scalar(b, as_type(b, c.input(1), DType::Int64)) : scalar(b, 0, DType::Int64);
   const Value diagonals = diagonal_numbers(b, x);
   const Value keep =
-      c.attrs.flag("upper") ? b.greater_or_equal(diagonals, k) : b.less_or_equal(diagonals, k);
+      c.attrs[attr::upper] ? b.greater_or_equal(diagonals, k) : b.less_or_equal(diagonals, k);
   return b.where(keep, x, zero_of(x.dtype()));
 }
 
@@ -141,7 +141,7 @@ Results decompose_one_hot(Builder& b, const OpCall& c) {
 
   const Value indices = as_type(b, c.input(0), DType::Int64);
   const Value depth = as_scalar(b, as_type(b, c.input(1), DType::Int64));
-  const int axis = normalize_axis(c.attrs.integer("axis"), indices.rank() + 1);
+  const int axis = normalize_axis(c.attrs[attr::axis], indices.rank() + 1);
   Ints along_axis(indices.rank() + 1 - axis, 1);
   along_axis[0] = -1;
   const Value classes = b.reshape(b.range(0, depth, 1), along_axis);
@@ -154,24 +154,24 @@ Results decompose_one_hot(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_creation_ops(OpRegistry& r) {
-  r.define("ConstantOfShape")
+  r.define(op::ConstantOfShape)
       .shape(constant_of_shape_shape)
       .kernel(constant_of_shape_kernel)
       .no_gradient("its only input is a shape");
-  r.define("ZerosLike")
+  r.define(op::ZerosLike)
       .shape(same_shape)
       .decompose(decompose_zeros_like)
       .gradient(zero_gradient)
       .shape_only(0);
-  r.define("Init").decompose(decompose_init);
-  r.define("Range")
+  r.define(op::Init).decompose(decompose_init);
+  r.define(op::Range)
       .shape(range_shape)
       .kernel(range_kernel)
       .gradient(range_gradient)
       .with(Trait::Widened);
-  r.define("EyeLike").decompose(decompose_eye_like).gradient(zero_gradient).shape_only(0);
-  r.define("Trilu").shape(trilu_shape).decompose(decompose_trilu);
-  r.define("OneHot").decompose(decompose_one_hot);
+  r.define(op::EyeLike).decompose(decompose_eye_like).gradient(zero_gradient).shape_only(0);
+  r.define(op::Trilu).shape(trilu_shape).decompose(decompose_trilu);
+  r.define(op::OneHot).decompose(decompose_one_hot);
 }
 
 }  // namespace plait

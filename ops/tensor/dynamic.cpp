@@ -23,8 +23,8 @@ void require_inside(const Dim& start, const Dim& extent, const Dim& size, int64_
 
 // The window's shape, at the rank of x. A patch may lack a leading axis of size 1.
 Dims window_shape(const Attributes& attrs, const Dims& x, const Dims* patch) {
-  const Ints axes = normalize_axes(attrs.ints("axes"), std::ssize(x));
-  const Ints sizes = attrs.ints_or("sizes", {});
+  const Ints axes = normalize_axes(attrs[attr::axes], std::ssize(x));
+  const Ints sizes = attrs.ints_or(attr::sizes, {});
   require(sizes.size() == axes.size() || (patch && sizes.empty()),
           "sizes {} needs an entry for each of axes {}", sizes, axes);
   Dims window = x;
@@ -41,7 +41,7 @@ Dims window_shape(const Attributes& attrs, const Dims& x, const Dims* patch) {
 }
 
 Dims checked_window(const ShapeContext& c) {
-  const Ints& axes = c.attrs().ints("axes");
+  const Ints& axes = c.attrs()[attr::axes];
   const Type& start = c.input(kStart);
   require(!start.shape || may_equal(product(*start.shape), axes.size()),
           "start needs an index for each of axes {}, got {}", axes, start);
@@ -70,7 +70,7 @@ void dynamic_write_shape(ShapeContext& c) {
 class WindowOrigin {
  public:
   WindowOrigin(const KernelContext& c, const Tensor& window)
-      : axes_(c.attrs().ints("axes")), starts_(c.input(kStart)), rank_(c.input(kX).rank()) {
+      : axes_(c.attrs()[attr::axes]), starts_(c.input(kStart)), rank_(c.input(kX).rank()) {
     for (size_t i = 0; i < axes_.size(); ++i) {
       const int axis = normalize_axis(axes_[i], rank_);
       require_inside(starts_[i], aligned_dim(window, axis, rank_), c.input(kX).shape()[axis], axis);
@@ -111,7 +111,7 @@ void dynamic_update_kernel(KernelContext& c) {
 
 // A window as the operands of ONNX's Slice.
 struct WindowBounds {
-  WindowBounds(Builder& b, const OpCall& c) : axes(c.attrs.ints("axes")) {
+  WindowBounds(Builder& b, const OpCall& c) : axes(c.attrs[attr::axes]) {
     const Value patch = c.input(kPatch);
     shape = window_shape(c.attrs, c.input(kX).shape(), patch ? &patch.shape() : nullptr);
     starts = b.reshape(as_type(b, c.input(kStart), DType::Int64), {axes.size()});
@@ -153,29 +153,29 @@ Results decompose_dynamic_update(Builder& b, const OpCall& c) {
 
 Results decompose_dynamic_add(Builder& b, const OpCall& c) {
   const Value x = c.input(kX), start = c.input(kStart), patch = c.input(kPatch);
-  const Value sum = b.add(b.op("DynamicSlice", c.inputs, c.attrs), patch);
-  return b.op("DynamicUpdate", {x, start, sum}, c.attrs);
+  const Value sum = b.add(b.op(op::DynamicSlice, c.inputs, c.attrs), patch);
+  return b.op(op::DynamicUpdate, {x, start, sum}, c.attrs);
 }
 
 Results decompose_dynamic_zero(Builder& b, const OpCall& c) {
   const Value x = c.input(kX);
   const Value zeros = b.constant_of_shape(window_shape(c.attrs, x.shape(), nullptr),
                                           {.value = Tensor(x.dtype(), {1})});
-  return b.op("DynamicUpdate", {x, c.input(kStart), zeros}, c.attrs);
+  return b.op(op::DynamicUpdate, {x, c.input(kStart), zeros}, c.attrs);
 }
 
 // With no_overlap, the gradients of the slices of one tensor are written over each other.
 void dynamic_slice_gradient(Builder& b, GradContext& g) {
   if (!g.wants(kX)) return;
-  const char* join = g.attrs().flag("no_overlap") ? "DynamicUpdate" : "DynamicAdd";
+  const OpHandle join = g.attrs()[attr::no_overlap] ? op::DynamicUpdate : op::DynamicAdd;
   g.set(kX, b.op(join, {running_gradient(b, g, kX), g.input(kStart), g.output_grad()},
-                 {{"axes", g.attrs().ints("axes")}}));
+                 {{attr::axes, g.attrs()[attr::axes]}}));
 }
 
 void set_patch_gradient(Builder& b, GradContext& g) {
   if (!g.wants(kPatch)) return;
   g.set(kPatch, b.dynamic_slice(g.output_grad(), g.input(kStart), g.input(kPatch),
-                                {.axes = g.attrs().ints("axes")}));
+                                {.axes = g.attrs()[attr::axes]}));
 }
 
 // Overwritten elements never reach y, so their gradient is zero. With no_overlap the caller
@@ -183,9 +183,9 @@ void set_patch_gradient(Builder& b, GradContext& g) {
 void dynamic_update_gradient(Builder& b, GradContext& g) {
   set_patch_gradient(b, g);
   if (!g.wants(kX)) return;
-  if (g.attrs().flag("no_overlap")) return g.set(kX, g.output_grad());
+  if (g.attrs()[attr::no_overlap]) return g.set(kX, g.output_grad());
   g.set(kX, b.dynamic_update(g.output_grad(), g.input(kStart), b.zeros_like(g.input(kPatch)),
-                             {.axes = g.attrs().ints("axes")}));
+                             {.axes = g.attrs()[attr::axes]}));
 }
 
 void dynamic_add_gradient(Builder& b, GradContext& g) {
@@ -196,24 +196,24 @@ void dynamic_add_gradient(Builder& b, GradContext& g) {
 }  // namespace
 
 void register_dynamic_ops(OpRegistry& r) {
-  r.define("DynamicSlice")
+  r.define(op::DynamicSlice)
       .shape(dynamic_slice_shape)
       .kernel(dynamic_slice_kernel)
       .decompose(decompose_dynamic_slice)
       .gradient(dynamic_slice_gradient)
       .shape_only(kPatch);
-  r.define("DynamicUpdate")
+  r.define(op::DynamicUpdate)
       .shape(dynamic_write_shape)
       .kernel(dynamic_update_kernel)
       .decompose(decompose_dynamic_update)
       .gradient(dynamic_update_gradient)
       .with(Trait::UpdatesFirstInput);
   // These two touch only the window, and run in place as the DynamicUpdate that they become.
-  r.define("DynamicAdd")
+  r.define(op::DynamicAdd)
       .shape(dynamic_write_shape)
       .decompose(decompose_dynamic_add)
       .gradient(dynamic_add_gradient);
-  r.define("DynamicZero").shape(dynamic_write_shape).decompose(decompose_dynamic_zero);
+  r.define(op::DynamicZero).shape(dynamic_write_shape).decompose(decompose_dynamic_zero);
 }
 
 }  // namespace plait

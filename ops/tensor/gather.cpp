@@ -31,7 +31,7 @@ void gather_items(KernelContext& c, const Addressing& addressing) {
 
 void gather_shape(ShapeContext& c) {
   Dims shape = c.shape(kX);
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.rank(kX));
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.rank(kX));
   if (shape[axis].is_constant() && c.knows_value(kIndices) && c.value(kIndices).size() == 1)
     checked_index(c.ints(kIndices)[0], shape[axis].value(), axis);
   const Dims& indices = c.shape(kIndices);
@@ -40,14 +40,14 @@ void gather_shape(ShapeContext& c) {
 }
 
 void gather_kernel(KernelContext& c) {
-  address_slices(c.input(kX), c.input(kIndices), c.attrs().integer("axis"),
+  address_slices(c.input(kX), c.input(kIndices), c.attrs()[attr::axis],
                  [&](const Addressing& addressing) { gather_items(c, addressing); });
 }
 
 void gather_gradient(Builder& b, GradContext& g) {
   const Value x = g.input(kX);
   const Value indices = as_type(b, g.input(kIndices), DType::Int64);
-  const int64_t given_axis = g.attrs().integer("axis");
+  const int64_t given_axis = g.attrs()[attr::axis];
   const int64_t axis = has_rank(x) ? from_start(given_axis, x.rank()) : given_axis;
   if (axis == 0) {
     return g.set(kX, b.scatter_nd(running_gradient(b, g, kX), b.unsqueeze(indices, {-1}),
@@ -73,27 +73,27 @@ void gather_elements_shape(ShapeContext& c) {
 }
 
 void gather_elements_kernel(KernelContext& c) {
-  address_elements(c.input(kX), c.input(kIndices), c.attrs().integer("axis"),
+  address_elements(c.input(kX), c.input(kIndices), c.attrs()[attr::axis],
                    [&](const Addressing& addressing) { gather_items(c, addressing); });
 }
 
 void gather_elements_gradient(Builder& b, GradContext& g) {
   g.set(kX, b.scatter_elements(running_gradient(b, g, kX), g.input(kIndices), g.output_grad(),
-                               {.axis = g.attrs().integer("axis"), .reduction = "add"}));
+                               {.axis = g.attrs()[attr::axis], .reduction = "add"}));
 }
 
 void gather_nd_shape(ShapeContext& c) {
-  c.set_shape(0, addressed_tuples_shape(c, c.attrs().integer("batch_dims")));
+  c.set_shape(0, addressed_tuples_shape(c, c.attrs()[attr::batch_dims]));
 }
 
 void gather_nd_kernel(KernelContext& c) {
-  address_tuples(c.input(kX), c.input(kIndices), c.attrs().integer("batch_dims"),
+  address_tuples(c.input(kX), c.input(kIndices), c.attrs()[attr::batch_dims],
                  [&](const Addressing& addressing) { gather_items(c, addressing); });
 }
 
 void gather_nd_gradient(Builder& b, GradContext& g) {
   // ScatterND has no batch axes.
-  if (g.attrs().integer("batch_dims") > 0) return g.set(kX, gradient_by_positions(b, g));
+  if (g.attrs()[attr::batch_dims] > 0) return g.set(kX, gradient_by_positions(b, g));
   g.set(kX, b.scatter_nd(running_gradient(b, g, kX), g.input(kIndices), g.output_grad(),
                          {.reduction = "add"}));
 }
@@ -101,17 +101,17 @@ void gather_nd_gradient(Builder& b, GradContext& g) {
 }  // namespace
 
 void register_gather_ops(OpRegistry& r) {
-  r.define("Gather")
+  r.define(op::Gather)
       .shape(gather_shape)
       .kernel(gather_kernel)
       .gradient(gather_gradient)
       .with(Trait::MovesElements);
-  r.define("GatherElements")
+  r.define(op::GatherElements)
       .shape(gather_elements_shape)
       .kernel(gather_elements_kernel)
       .gradient(gather_elements_gradient)
       .with(Trait::MovesElements);
-  r.define("GatherND")
+  r.define(op::GatherND)
       .shape(gather_nd_shape)
       .kernel(gather_nd_kernel)
       .gradient(gather_nd_gradient)

@@ -15,7 +15,7 @@ void concat_shape(ShapeContext& c) {
   int first = 0;
   while (first + 1 < c.input_count() && !c.input(first).shape) ++first;
   Dims shape = c.shape(first);
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.rank(first));
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.rank(first));
   Dim total = 0;
   for (int i = 0; i < c.input_count(); ++i) {
     if (!c.input(i).shape) {
@@ -37,7 +37,7 @@ void concat_shape(ShapeContext& c) {
 }
 
 void concat_kernel(KernelContext& c) {
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.output().rank());
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.output().rank());
   int64_t offset = 0;
   for (int i = 0; i < c.input_count(); ++i) {
     place_along(c.input(i), c.output(), axis, offset);
@@ -46,10 +46,10 @@ void concat_kernel(KernelContext& c) {
 }
 
 void concat_gradient(Builder& b, GradContext& g) {
-  const int64_t axis = g.attrs().integer("axis");
+  const int64_t axis = g.attrs()[attr::axis];
   std::vector<Value> sizes;
   for (int i = 0; i < g.input_count(); ++i) sizes.push_back(size_along(b, g.input(i), axis));
-  const Results parts = b.op("Split", {g.output_grad(), b.concat(sizes, 0)}, {{"axis", axis}},
+  const Results parts = b.op(op::Split, {g.output_grad(), b.concat(sizes, 0)}, {{attr::axis, axis}},
                              {.outputs = g.input_count()});
   for (int i = 0; i < g.input_count(); ++i) {
     if (g.wants(i)) g.set(i, parts[i]);
@@ -58,7 +58,7 @@ void concat_gradient(Builder& b, GradContext& g) {
 
 int split_output_count(const ShapeContext& c) {
   Dim count = Dim::unknown();
-  if (c.attrs().has("num_outputs")) count = c.attrs().integer("num_outputs");
+  if (c.attrs().has(attr::num_outputs)) count = c.attrs()[attr::num_outputs];
   if (c.has_input(1) && c.input(1).has_static_shape()) count = product(c.shape(1));
   require(count.is_constant(), "needs num_outputs, or sizes of a known length");
   require(count.value() > 0 && count.value() <= kMaxParts, "needs from 1 to {} parts, got {}",
@@ -77,12 +77,12 @@ Dims equal_parts(const Dim& size, int count) {
 
 void split_shape(ShapeContext& c) {
   const int count = c.output_count();
-  if (c.attrs().has("num_outputs")) {
-    const int64_t asked = c.attrs().integer("num_outputs");
+  if (c.attrs().has(attr::num_outputs)) {
+    const int64_t asked = c.attrs()[attr::num_outputs];
     require(asked == count, "num_outputs is {}, but there are {} outputs", asked, count);
   }
   Dims shape = c.shape(0);
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.rank(0));
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.rank(0));
   const Dim size = shape[axis];
   const auto set_parts = [&](const Dims& parts) {
     for (int i = 0; i < count; ++i) {
@@ -107,7 +107,7 @@ void split_shape(ShapeContext& c) {
 }
 
 void split_kernel(KernelContext& c) {
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.input(0).rank());
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.input(0).rank());
   int64_t offset = 0;
   for (int i = 0; i < c.output_count(); ++i) {
     take_along(c.input(0), c.output(i), axis, offset);
@@ -118,18 +118,18 @@ void split_kernel(KernelContext& c) {
 void split_gradient(Builder& b, GradContext& g) {
   std::vector<Value> parts;
   for (int i = 0; i < g.output_count(); ++i) parts.push_back(g.output_grad(i));
-  g.set(0, b.concat(parts, g.attrs().integer("axis")));
+  g.set(0, b.concat(parts, g.attrs()[attr::axis]));
 }
 
 }  // namespace
 
 void register_joining_ops(OpRegistry& r) {
-  r.define("Concat")
+  r.define(op::Concat)
       .shape(concat_shape)
       .kernel(concat_kernel)
       .gradient(concat_gradient)
       .with(Trait::MovesElements);
-  r.define("Split")
+  r.define(op::Split)
       .output_count(split_output_count)
       .shape(split_shape)
       .kernel(split_kernel)

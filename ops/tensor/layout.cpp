@@ -11,7 +11,7 @@ namespace {
 
 // Null if the axes are to be reversed.
 const Ints* permutation(const Attributes& attrs) {
-  return attrs.has("perm") && !attrs.ints("perm").empty() ? &attrs.ints("perm") : nullptr;
+  return attrs.has(attr::perm) && !attrs[attr::perm].empty() ? &attrs[attr::perm] : nullptr;
 }
 
 void transpose_shape(ShapeContext& c) {
@@ -42,7 +42,7 @@ void transpose_kernel(KernelContext& c) {
 }
 
 void transpose_gradient(Builder& b, GradContext& g) {
-  const Ints perm = g.attrs().ints_or("perm", {});
+  const Ints perm = g.attrs().ints_or(attr::perm, {});
   Ints inverse(perm.size());
   for (int64_t i = 0; i < std::ssize(perm); ++i) inverse[from_start(perm[i], std::ssize(perm))] = i;
   g.set(0, b.transpose(g.output_grad(), inverse));
@@ -113,7 +113,7 @@ void tile_gradient(Builder& b, GradContext& g) {
 }
 
 struct BlockedImage {
-  explicit BlockedImage(const OpCall& c) : x(c.input(0)), block(c.attrs.integer("blocksize")) {
+  explicit BlockedImage(const OpCall& c) : x(c.input(0)), block(c.attrs[attr::blocksize]) {
     require(x.rank() == 4, "needs an image [N, C, H, W], got shape {}", x.shape());
     require(block > 0 && block < (1 << 30), "blocksize {} is out of range", block);
   }
@@ -130,7 +130,7 @@ struct BlockedImage {
 };
 
 Results decompose_depth_to_space(Builder& b, const OpCall& c) {
-  const std::string& mode = c.attrs.text("mode");
+  const std::string& mode = c.attrs[attr::mode];
   require(mode == "DCR" || mode == "CRD", "mode needs to be DCR or CRD, got '{}'", mode);
   const BlockedImage image(c);
   const auto& [x, k] = image;
@@ -150,8 +150,8 @@ Results decompose_space_to_depth(Builder& b, const OpCall& c) {
 }
 
 void reverse_sequence_shape(ShapeContext& c) {
-  const int64_t batch_axis = c.attrs().integer("batch_axis");
-  const int64_t time_axis = c.attrs().integer("time_axis");
+  const int64_t batch_axis = c.attrs()[attr::batch_axis];
+  const int64_t time_axis = c.attrs()[attr::time_axis];
   require((batch_axis == 0 && time_axis == 1) || (batch_axis == 1 && time_axis == 0),
           "batch_axis and time_axis need to be 0 and 1 in some order, got {} and {}", batch_axis,
           time_axis);
@@ -164,7 +164,7 @@ void reverse_sequence_shape(ShapeContext& c) {
 void reverse_sequence_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
   const Indices lengths(c.input(1));
-  const int64_t time_axis = c.attrs().integer("time_axis");
+  const int64_t time_axis = c.attrs()[attr::time_axis];
   const int64_t steps = x.shape()[time_axis];
   for (int64_t sample = 0; sample < std::ssize(lengths); ++sample) {
     const auto copy_steps = [&](const AxisWindow& in_time) {
@@ -181,30 +181,30 @@ void reverse_sequence_kernel(KernelContext& c) {
 }
 
 void reverse_sequence_gradient(Builder& b, GradContext& g) {
-  g.set(0, b.op("ReverseSequence", {g.output_grad(), g.input(1)}, g.attrs()));
+  g.set(0, b.op(op::ReverseSequence, {g.output_grad(), g.input(1)}, g.attrs()));
 }
 
 }  // namespace
 
 void register_layout_ops(OpRegistry& r) {
-  r.define("Transpose")
+  r.define(op::Transpose)
       .shape(transpose_shape)
       .kernel(transpose_kernel)
       .gradient(transpose_gradient)
       .with(Trait::MovesElements);
-  r.define("Expand")
+  r.define(op::Expand)
       .shape(expand_shape)
       .kernel(expand_kernel)
       .gradient(expand_gradient)
       .with(Trait::MovesElements);
-  r.define("Tile")
+  r.define(op::Tile)
       .shape(tile_shape)
       .kernel(tile_kernel)
       .gradient(tile_gradient)
       .with(Trait::MovesElements);
-  r.define("DepthToSpace").decompose(decompose_depth_to_space);
-  r.define("SpaceToDepth").decompose(decompose_space_to_depth);
-  r.define("ReverseSequence")
+  r.define(op::DepthToSpace).decompose(decompose_depth_to_space);
+  r.define(op::SpaceToDepth).decompose(decompose_space_to_depth);
+  r.define(op::ReverseSequence)
       .shape(reverse_sequence_shape)
       .kernel(reverse_sequence_kernel)
       .gradient(reverse_sequence_gradient);

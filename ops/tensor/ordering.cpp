@@ -8,15 +8,15 @@ namespace plait {
 namespace {
 
 void sort_shape(ShapeContext& c) {
-  normalize_axis(c.attrs().integer("axis"), c.rank(0));
+  normalize_axis(c.attrs()[attr::axis], c.rank(0));
   c.set_shape(0, c.shape(0));
   c.set_shape(1, c.shape(0));
 }
 
 Results decompose_sort(Builder& b, const OpCall& c) {
-  const int64_t axis = c.attrs.integer("axis");
+  const int64_t axis = c.attrs[attr::axis];
   const auto [values, indices] = b.top_k(c.input(0), size_along(b, c.input(0), axis),
-                                         {.axis = axis, .largest = c.attrs.flag("descending")});
+                                         {.axis = axis, .largest = c.attrs[attr::descending]});
   return {values, indices};
 }
 
@@ -43,7 +43,7 @@ int64_t bucket_of(T x, std::span<const T> boundaries, bool right) {
 }
 
 void bucketize_kernel(KernelContext& c) {
-  const bool right = c.attrs().flag("right");
+  const bool right = c.attrs()[attr::right];
   int64_t* buckets = c.output().data<int64_t>();
   dispatch_numeric(c.input(0).dtype(), [&]<class T>() {
     const T* x = c.input(0).data<T>();
@@ -56,15 +56,15 @@ void bucketize_kernel(KernelContext& c) {
 
 Results decompose_bucketize(Builder& b, const OpCall& c) {
   const Value x = b.unsqueeze(c.input(0), {-1});
-  const Value is_below = b.op(c.attrs.flag("right") ? "Less" : "LessOrEqual", {x, c.input(1)});
+  const Value is_below = b.op(c.attrs[attr::right] ? op::Less : op::LessOrEqual, {x, c.input(1)});
   return b.reduce_sum(b.cast(b.logical_not(is_below), DType::Int64), {-1}, {.keepdims = false});
 }
 
 }  // namespace
 
 void register_ordering_ops(OpRegistry& r) {
-  r.define("Sort").shape(sort_shape).decompose(decompose_sort);
-  r.define("Bucketize")
+  r.define(op::Sort).shape(sort_shape).decompose(decompose_sort);
+  r.define(op::Bucketize)
       .shape(bucketize_shape)
       .kernel(bucketize_kernel)
       .decompose(decompose_bucketize)

@@ -14,7 +14,7 @@ enum Input { kX, kPads, kValue, kAxes };
 enum class Mode { Constant, Reflect, Edge, Wrap };
 
 Mode mode_of(const Attributes& attrs) {
-  const std::string& mode = attrs.text("mode");
+  const std::string& mode = attrs[attr::mode];
   if (mode == "constant") return Mode::Constant;
   if (mode == "reflect") return Mode::Reflect;
   if (mode == "edge") return Mode::Edge;
@@ -138,7 +138,7 @@ void pad_gradient(Builder& b, GradContext& g) {
   if (mode_of(g.attrs()) != Mode::Constant) {
     if (!g.wants(kX)) return;
     return g.set(kX, gradient_by_positions(b, x, dy, [&](const Value& positions) {
-                   return b.pad(positions, pads, {}, axes, {.mode = g.attrs().text("mode")});
+                   return b.pad(positions, pads, {}, axes, {.mode = g.attrs()[attr::mode]});
                  }));
   }
   if (g.wants(kX)) g.set(kX, reshape_like(b, b.pad(dy, b.sub(0, pads), {}, axes), x));
@@ -151,7 +151,8 @@ void pad_gradient(Builder& b, GradContext& g) {
 void center_crop_pad_shape(ShapeContext& c) {
   Dims shape = c.shape(kX);
   c.set_shape(0, unknown_dims(shape.size()));
-  const Ints axes = normalize_axes(c.attrs().ints_or("axes", first_axes(c.rank(kX))), c.rank(kX));
+  const Ints axes =
+      normalize_axes(c.attrs().ints_or(attr::axes, first_axes(c.rank(kX))), c.rank(kX));
   const Dims sizes = size_list(c, 1, "shape");
   require(sizes.size() == axes.size(), "shape {} needs an entry for each of axes {}", sizes, axes);
   for (size_t i = 0; i < axes.size(); ++i) shape[axes[i]] = sizes[i];
@@ -161,7 +162,7 @@ void center_crop_pad_shape(ShapeContext& c) {
 // Division truncates, so whether it pads or crops, an odd element falls at the end.
 Results decompose_center_crop_pad(Builder& b, const OpCall& c) {
   const Value x = c.input(kX);
-  const Ints axes = c.attrs.ints_or("axes", first_axes(x.rank()));
+  const Ints axes = c.attrs.ints_or(attr::axes, first_axes(x.rank()));
   const Value growth = b.sub(as_type(b, c.input(1), DType::Int64), b.gather(b.shape(x), axes));
   const Value before = b.div(growth, 2);
   return b.pad(x, b.concat({before, b.sub(growth, before)}, 0), {}, axes);
@@ -170,12 +171,12 @@ Results decompose_center_crop_pad(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_padding_ops(OpRegistry& r) {
-  r.define("Pad")
+  r.define(op::Pad)
       .shape(pad_shape)
       .kernel(pad_kernel)
       .gradient(pad_gradient)
       .with(Trait::MovesElements);
-  r.define("CenterCropPad").shape(center_crop_pad_shape).decompose(decompose_center_crop_pad);
+  r.define(op::CenterCropPad).shape(center_crop_pad_shape).decompose(decompose_center_crop_pad);
 }
 
 }  // namespace plait

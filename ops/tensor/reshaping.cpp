@@ -21,11 +21,11 @@ void identity_gradient(Builder&, GradContext& g) {
 template <class Size>
 std::span<const Size> chosen_sizes(const Attributes& attrs, const std::vector<Size>& shape) {
   const int64_t rank = std::ssize(shape);
-  const auto bound = [&](std::string_view name) {
-    return std::clamp<int64_t>(from_start(attrs.integer(name), rank), 0, rank);
+  const auto bound = [&](AttributeHandle<int64_t> name) {
+    return std::clamp<int64_t>(from_start(attrs[name], rank), 0, rank);
   };
-  const int64_t start = bound("start");
-  const int64_t end = attrs.has("end") ? std::max(bound("end"), start) : rank;
+  const int64_t start = bound(attr::start);
+  const int64_t end = attrs.has(attr::end) ? std::max(bound(attr::end), start) : rank;
   return std::span(shape).subspan(start, end - start);
 }
 
@@ -80,7 +80,7 @@ void reshape_shape(ShapeContext& c) {
     if (!size.is_constant()) {
       // An expression is taken for the size itself, unless it can only be 0 or -1.
       if (provably_le(size, 0)) size = Dim::unknown();
-    } else if (size == 0 && !c.attrs().flag("allowzero")) {
+    } else if (size == 0 && !c.attrs()[attr::allowzero]) {
       require(!source || i < source->size(), "the 0 at {} in shape {} has no dimension to copy", i,
               target);
       size = source ? (*source)[i] : Dim::unknown();
@@ -102,7 +102,7 @@ void reshape_shape(ShapeContext& c) {
 void flatten_shape(ShapeContext& c) {
   c.set_shape(0, unknown_dims(2));
   const std::span<const Dim> shape = c.shape(0);
-  const int64_t axis = c.attrs().integer("axis");
+  const int64_t axis = c.attrs()[attr::axis];
   const int rows = axis == c.rank(0) ? c.rank(0) : normalize_axis(axis, c.rank(0));
   c.set_shape(0, {product(shape.first(rows)), product(shape.subspan(rows))});
 }
@@ -146,7 +146,7 @@ void reshape_gradient(Builder& b, GradContext& g) {
   g.set(0, reshape_like(b, g.output_grad(), g.input(0)));
 }
 
-OpDef& define_view(OpRegistry& r, std::string_view name, const ShapeRule& shape) {
+OpDef& define_view(OpRegistry& r, OpHandle name, const ShapeRule& shape) {
   return r.define(name)
       .shape(shape)
       .kernel(copy_kernel)
@@ -158,21 +158,21 @@ OpDef& define_view(OpRegistry& r, std::string_view name, const ShapeRule& shape)
 }  // namespace
 
 void register_reshaping_ops(OpRegistry& r) {
-  r.define("Shape")
+  r.define(op::Shape)
       .shape(shape_shape)
       .kernel(shape_kernel)
       .shape_only(0)
       .no_gradient("it reads only a shape");
-  r.define("Size")
+  r.define(op::Size)
       .shape(size_shape)
       .kernel(size_kernel)
       .shape_only(0)
       .no_gradient("it reads only a shape");
-  define_view(r, "Identity", identity_shape).gradient(identity_gradient);
-  define_view(r, "Reshape", reshape_shape);
-  define_view(r, "Flatten", flatten_shape);
-  define_view(r, "Squeeze", squeeze_shape);
-  define_view(r, "Unsqueeze", unsqueeze_shape);
+  define_view(r, op::Identity, identity_shape).gradient(identity_gradient);
+  define_view(r, op::Reshape, reshape_shape);
+  define_view(r, op::Flatten, flatten_shape);
+  define_view(r, op::Squeeze, squeeze_shape);
+  define_view(r, op::Unsqueeze, unsqueeze_shape);
 }
 
 }  // namespace plait

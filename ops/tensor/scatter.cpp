@@ -16,7 +16,7 @@ enum Input { kX, kIndices, kUpdates };
 enum class Reduction { None, Add, Mul, Max, Min };
 
 Reduction reduction_of(const Attributes& attrs) {
-  const std::string& name = attrs.text("reduction");
+  const std::string& name = attrs[attr::reduction];
   if (name == "none") return Reduction::None;
   if (name == "add") return Reduction::Add;
   if (name == "mul") return Reduction::Mul;
@@ -81,7 +81,7 @@ void start_scatter_shape(ShapeContext& c) {
   const bool compares = reduction == Reduction::Max || reduction == Reduction::Min;
   require(
       reduction == Reduction::None || (dtype != DType::String && !(compares && is_complex(dtype))),
-      "the reduction '{}' has no meaning for {}", c.attrs().text("reduction"), dtype);
+      "the reduction '{}' has no meaning for {}", c.attrs()[attr::reduction], dtype);
   same_shape(c);
 }
 
@@ -96,7 +96,7 @@ void scatter_elements_shape(ShapeContext& c) {
 }
 
 void scatter_elements_kernel(KernelContext& c) {
-  address_elements(c.input(kX), c.input(kIndices), c.attrs().integer("axis"),
+  address_elements(c.input(kX), c.input(kIndices), c.attrs()[attr::axis],
                    [&](const Addressing& addressing) { scatter_items(c, addressing); });
 }
 
@@ -115,11 +115,11 @@ void scatter_gradient(Builder& b, GradContext& g) {
   const Value dy = g.output_grad();
   const auto scatter = [&](const Value& into, const Value& items, const char* reduction) -> Value {
     return b.op(g.node().op_name(), {into, indices, items},
-                Attributes(g.attrs()).set("reduction", reduction));
+                Attributes(g.attrs()).set(attr::reduction, reduction));
   };
   const auto gather = [&](const Value& from) {
-    if (g.node().is("ScatterND")) return b.gather_nd(from, indices);
-    return b.gather_elements(from, indices, {.axis = g.attrs().integer("axis")});
+    if (g.node().is(op::ScatterND)) return b.gather_nd(from, indices);
+    return b.gather_elements(from, indices, {.axis = g.attrs()[attr::axis]});
   };
   const auto one_where_equal = [&](const Value& a, const Operand& other) {
     return b.cast(b.equal(a, other), dy.dtype());
@@ -157,12 +157,12 @@ void scatter_gradient(Builder& b, GradContext& g) {
 }
 
 void tensor_scatter_shape(ShapeContext& c) {
-  const std::string& mode = c.attrs().text("mode");
+  const std::string& mode = c.attrs()[attr::mode];
   require(mode == "linear" || mode == "circular", "mode needs to be linear or circular, got '{}'",
           mode);
   same_shape(c);
   const Dims &cache = c.shape(0), &update = c.shape(1);
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.rank(0));
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.rank(0));
   require(axis > 0, "axis cannot be 0, which is the batch");
   bool fits = update.size() == cache.size();
   for (int a = 0; fits && a < c.rank(0); ++a)
@@ -177,7 +177,7 @@ void tensor_scatter_shape(ShapeContext& c) {
 // `axis`.
 Results decompose_tensor_scatter(Builder& b, const OpCall& c) {
   const Value cache = c.input(0), update = c.input(1);
-  const int axis = normalize_axis(c.attrs.integer("axis"), cache.rank());
+  const int axis = normalize_axis(c.attrs[attr::axis], cache.rank());
   const auto along = [&](const Value& vector, int own_axis) {
     Ints shape(axis + 2 - own_axis, 1);
     shape[0] = -1;
@@ -185,7 +185,7 @@ Results decompose_tensor_scatter(Builder& b, const OpCall& c) {
   };
   Value steps = along(indices_along(b, update, axis), axis);
   if (c.input(2)) steps = b.add(steps, along(as_type(b, c.input(2), DType::Int64), 0));
-  if (c.attrs.text("mode") == "circular") steps = b.mod(steps, cache.dim(axis));
+  if (c.attrs[attr::mode] == "circular") steps = b.mod(steps, cache.dim(axis));
 
   Dims column(update.shape().begin(), update.shape().begin() + axis + 1);
   column.push_back(1);
@@ -199,17 +199,17 @@ Results decompose_tensor_scatter(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_scatter_ops(OpRegistry& r) {
-  r.define("ScatterElements")
+  r.define(op::ScatterElements)
       .shape(scatter_elements_shape)
       .kernel(scatter_elements_kernel)
       .gradient(scatter_gradient)
       .with(Trait::UpdatesFirstInput);
-  r.define("ScatterND")
+  r.define(op::ScatterND)
       .shape(scatter_nd_shape)
       .kernel(scatter_nd_kernel)
       .gradient(scatter_gradient)
       .with(Trait::UpdatesFirstInput);
-  r.define("TensorScatter").shape(tensor_scatter_shape).decompose(decompose_tensor_scatter);
+  r.define(op::TensorScatter).shape(tensor_scatter_shape).decompose(decompose_tensor_scatter);
 }
 
 }  // namespace plait

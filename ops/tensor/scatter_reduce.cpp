@@ -23,13 +23,13 @@ Dims aligned_index_shape(const Dims& indices, const Dims& x, int axis) {
 }
 
 void scatter_reduce_shape(ShapeContext& c) {
-  const std::string& reduction = c.attrs().text("reduction");
+  const std::string& reduction = c.attrs()[attr::reduction];
   require(reduction == "sum" || reduction == "mul" || reduction == "max" || reduction == "min" ||
               reduction == "none",
           "reduction needs to be sum, mul, max, min or none, got '{}'", reduction);
-  const int64_t size = c.attrs().integer("size");
+  const int64_t size = c.attrs()[attr::size];
   require(size >= 0, "size cannot be negative, got {}", size);
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.rank(kX));
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.rank(kX));
   Dims shape = c.shape(kX);
   shape[axis] = size;
   c.set_shape(0, shape);
@@ -41,18 +41,18 @@ void scatter_reduce_shape(ShapeContext& c) {
 
 Results decompose_scatter_reduce(Builder& b, const OpCall& c) {
   const Value x = c.input(kX);
-  const int axis = normalize_axis(c.attrs.integer("axis"), x.rank());
+  const int axis = normalize_axis(c.attrs[attr::axis], x.rank());
   const Dims aligned = aligned_index_shape(c.input(kIndices).shape(), x.shape(), axis);
   const Value indices = b.expand(reshape_to(b, c.input(kIndices), aligned), x.shape());
   const auto scatter = [&](const Value& into, const Value& items, const std::string& how) {
     return b.scatter_elements(into, indices, items,
                               {.axis = axis, .reduction = how == "sum" ? "add" : how});
   };
-  const std::string& reduction = c.attrs.text("reduction");
+  const std::string& reduction = c.attrs[attr::reduction];
   if (c.input(kInitial)) return scatter(c.input(kInitial), x, reduction);
 
   Dims shape = x.shape();
-  shape[axis] = c.attrs.integer("size");
+  shape[axis] = c.attrs[attr::size];
   const auto slots = [&](double number) { return b.expand(scalar(b, number, x.dtype()), shape); };
   if (reduction != "max" && reduction != "min") {
     return scatter(slots(reduction == "mul" ? 1 : 0), x, reduction);
@@ -68,7 +68,7 @@ Results decompose_scatter_reduce(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_scatter_reduce(OpRegistry& r) {
-  r.define("ScatterReduce").shape(scatter_reduce_shape).decompose(decompose_scatter_reduce);
+  r.define(op::ScatterReduce).shape(scatter_reduce_shape).decompose(decompose_scatter_reduce);
 }
 
 }  // namespace plait

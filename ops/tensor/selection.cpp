@@ -59,8 +59,8 @@ Results decompose_compress(Builder& b, const OpCall& c) {
   require(!has_rank(condition) || condition.rank() == 1, "condition needs to be a vector, got {}",
           condition.type());
   const Value chosen = b.reshape(b.non_zero(condition), {-1});
-  if (!c.attrs.has("axis")) return b.gather(b.reshape(x, {-1}), chosen);
-  return b.gather(x, chosen, {.axis = c.attrs.integer("axis")});
+  if (!c.attrs.has(attr::axis)) return b.gather(b.reshape(x, {-1}), chosen);
+  return b.gather(x, chosen, {.axis = c.attrs[attr::axis]});
 }
 
 // A total order, in which NaN comes after every number and equals itself.
@@ -73,7 +73,7 @@ bool sorts_before(const T& a, const T& b) {
 void top_k_shape(ShapeContext& c) {
   require_one_element(c, 1, "k");
   Dims shape = c.shape(0);
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.rank(0));
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.rank(0));
   const Dim k = c.input(1).has_static_shape() ? c.elements(1)[0] : Dim::unknown();
   require(!provably_less(k, 0) && !provably_less(shape[axis], k),
           "k needs to be from 0 to {}, the size of axis {}, got {}", shape[axis], axis, k);
@@ -116,26 +116,26 @@ void top_k(const T* x, const AroundAxis& along, int64_t k, bool largest, T* valu
 
 void top_k_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
-  const int axis = normalize_axis(c.attrs().integer("axis"), x.rank());
+  const int axis = normalize_axis(c.attrs()[attr::axis], x.rank());
   dispatch_numeric(x.dtype(), [&]<class T>() {
     top_k(x.data<T>(), AroundAxis(x.shape(), axis), c.output().shape()[axis],
-          c.attrs().flag("largest"), c.output(0).data<T>(), c.output(1).data<int64_t>());
+          c.attrs()[attr::largest], c.output(0).data<T>(), c.output(1).data<int64_t>());
   });
 }
 
 void top_k_gradient(Builder& b, GradContext& g) {
   g.set(0, b.scatter_elements(b.zeros_like(g.input(0)), g.output(1), g.output_grad(0),
-                              {.axis = g.attrs().integer("axis")}));
+                              {.axis = g.attrs()[attr::axis]}));
 }
 
 void unique_shape(ShapeContext& c) {
   for (int i = 1; i < 4; ++i) c.set_shape(i, unknown_dims(1));
-  if (!c.attrs().has("axis")) {
+  if (!c.attrs().has(attr::axis)) {
     c.set_shape(0, unknown_dims(1));
     return c.set_shape(2, {product(c.shape(0))});
   }
   Dims shape = c.shape(0);
-  const int axis = normalize_axis(c.attrs().integer("axis"), c.rank(0));
+  const int axis = normalize_axis(c.attrs()[attr::axis], c.rank(0));
   c.set_shape(2, {shape[axis]});
   shape[axis] = Dim::unknown();
   c.set_shape(0, std::move(shape));
@@ -166,9 +166,9 @@ SliceOrder slice_order(const Tensor& x, AroundAxis along) {
 }
 
 void unique_kernel(KernelContext& c) {
-  const bool flat = !c.attrs().has("axis");
+  const bool flat = !c.attrs().has(attr::axis);
   const Tensor x = flat ? c.input(0).reshaped({c.input(0).size()}) : c.input(0);
-  const int axis = flat ? 0 : normalize_axis(c.attrs().integer("axis"), x.rank());
+  const int axis = flat ? 0 : normalize_axis(c.attrs()[attr::axis], x.rank());
   const AroundAxis along(x.shape(), axis);
   const SliceOrder before = slice_order(x, along);
   Ints order(along.size);
@@ -181,7 +181,7 @@ void unique_kernel(KernelContext& c) {
     while (end < along.size && !before(order[begin], order[end])) ++end;
     groups.emplace_back(order.data() + begin, end - begin);
   }
-  if (!c.attrs().flag("sorted")) std::ranges::sort(groups, {}, [](auto group) { return group[0]; });
+  if (!c.attrs()[attr::sorted]) std::ranges::sort(groups, {}, [](auto group) { return group[0]; });
 
   const int64_t count = std::ssize(groups);
   Shape shape = x.shape();
@@ -205,18 +205,18 @@ void unique_kernel(KernelContext& c) {
 }  // namespace
 
 void register_selection_ops(OpRegistry& r) {
-  r.define("NonZero")
+  r.define(op::NonZero)
       .shape(non_zero_shape)
       .kernel(non_zero_kernel)
       .with(Trait::MakesOutputs)
       .no_gradient("it gives only indices");
-  r.define("Compress").decompose(decompose_compress);
-  r.define("TopK")
+  r.define(op::Compress).decompose(decompose_compress);
+  r.define(op::TopK)
       .shape(top_k_shape)
       .kernel(top_k_kernel)
       .gradient(top_k_gradient)
       .with(Trait::Widened);
-  r.define("Unique")
+  r.define(op::Unique)
       .shape(unique_shape)
       .kernel(unique_kernel)
       .with(Trait::MakesOutputs)

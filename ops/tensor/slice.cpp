@@ -115,7 +115,7 @@ void slice_gradient(Builder& b, GradContext& g) {
 }  // namespace
 
 void register_slice_op(OpRegistry& r) {
-  r.define("Slice")
+  r.define(op::Slice)
       .shape(slice_shape)
       .kernel(slice_kernel)
       .gradient(slice_gradient)

@@ -38,7 +38,7 @@ Decoded decode(FileBytes file) {
 }
 
 int channels_of(const Attributes& attrs) {
-  const std::string& format = attrs.text("pixel_format");
+  const std::string& format = attrs[attr::pixel_format];
   require(format == "RGB" || format == "BGR" || format == "Grayscale",
           "pixel_format needs to be RGB, BGR or Grayscale, got '{}'", format);
   return format == "Grayscale" ? 1 : 3;
@@ -56,7 +56,7 @@ void decoder_shape(ShapeContext& c) {
 
 void decoder_kernel(KernelContext& c) {
   const int channels = channels_of(c.attrs());
-  const bool blue_first = c.attrs().text("pixel_format") == "BGR";
+  const bool blue_first = c.attrs()[attr::pixel_format] == "BGR";
   const Picture picture = decode(c.input(0).values<uint8_t>()).value_or(Picture(0, 0));
   Tensor image = Tensor::uninitialized(DType::UInt8, {picture.height, picture.width, channels});
   uint8_t* next = image.data<uint8_t>();
@@ -81,7 +81,7 @@ Picture::Picture(int64_t height, int64_t width) : height(height), width(width) {
 }
 
 void register_image_decoder_op(OpRegistry& r) {
-  r.define("ImageDecoder").shape(decoder_shape).kernel(decoder_kernel).with(Trait::MakesOutputs);
+  r.define(op::ImageDecoder).shape(decoder_shape).kernel(decoder_kernel).with(Trait::MakesOutputs);
 }
 
 }  // namespace plait

@@ -13,14 +13,14 @@ namespace {
 constexpr int64_t kNone = -1;
 
 bool pools_strings(const Attributes& attrs) {
-  return attrs.has("pool_strings") && !attrs.strings("pool_strings").empty();
+  return attrs.has(attr::pool_strings) && !attrs[attr::pool_strings].empty();
 }
 
 // Where the pool's 1-grams start, then its 2-grams and so on, and last where it ends.
 Ints pool_sections(const Attributes& attrs) {
-  Ints bounds = attrs.ints("ngram_counts");
-  bounds.push_back(pools_strings(attrs) ? std::ssize(attrs.strings("pool_strings"))
-                                        : std::ssize(attrs.ints_or("pool_int64s", {})));
+  Ints bounds = attrs[attr::ngram_counts];
+  bounds.push_back(pools_strings(attrs) ? std::ssize(attrs[attr::pool_strings])
+                                        : std::ssize(attrs.ints_or(attr::pool_int64s, {})));
   return bounds;
 }
 
@@ -28,10 +28,10 @@ Ints pool_sections(const Attributes& attrs) {
 class NgramPool {
  public:
   explicit NgramPool(const Attributes& attrs) : ngram_at_(1, kNone) {
-    Ints tokens = attrs.ints_or("pool_int64s", {});
+    Ints tokens = attrs.ints_or(attr::pool_int64s, {});
     if (pools_strings(attrs)) {
       tokens.clear();
-      for (const std::string& word : attrs.strings("pool_strings"))
+      for (const std::string& word : attrs[attr::pool_strings])
         tokens.push_back(numbers_.try_emplace(word, numbers_.size()).first->second);
     }
     const Ints sections = pool_sections(attrs);
@@ -87,43 +87,41 @@ void check_pool(const Attributes& attrs) {
   for (int64_t length = 1; length < std::ssize(sections); ++length) {
     const int64_t begin = sections[length - 1], end = sections[length];
     require(begin >= 0 && begin <= end && (end - begin) % length == 0,
-            "ngram_counts {} do not cut a pool of {} into whole n-grams",
-            attrs.ints("ngram_counts"), sections.back());
+            "ngram_counts {} do not cut a pool of {} into whole n-grams", attrs[attr::ngram_counts],
+            sections.back());
     ngrams += (end - begin) / length;
   }
-  const Ints& columns = attrs.ints("ngram_indexes");
+  const Ints& columns = attrs[attr::ngram_indexes];
   require(ngrams > 0 && std::ssize(columns) == ngrams && std::ranges::min(columns) >= 0,
           "ngram_indexes needs a column, from 0 up, for each of the pool's {} n-grams", ngrams);
-  const size_t weights = attrs.has("weights") ? attrs.floats("weights").size() : 0;
+  const size_t weights = attrs.has(attr::weights) ? attrs[attr::weights].size() : 0;
   require(weights == 0 || weights == columns.size(),
           "weights needs an entry for each of the pool's {} n-grams, got {}", ngrams, weights);
 }
 
 void vectorizer_shape(ShapeContext& c) {
   const Attributes& attrs = c.attrs();
-  const std::string& mode = attrs.text("mode");
+  const std::string& mode = attrs[attr::mode];
   require(mode == "TF" || mode == "IDF" || mode == "TFIDF",
           "mode needs to be TF, IDF or TFIDF, got '{}'", mode);
-  const int64_t shortest = attrs.integer("min_gram_length"),
-                longest = attrs.integer("max_gram_length");
+  const int64_t shortest = attrs[attr::min_gram_length], longest = attrs[attr::max_gram_length];
   require(shortest >= 1 && shortest <= longest, "there are no n-grams of lengths {} to {}",
           shortest, longest);
-  require(attrs.integer("max_skip_count") >= 0, "max_skip_count cannot be negative");
+  require(attrs[attr::max_skip_count] >= 0, "max_skip_count cannot be negative");
   require(pools_strings(attrs) == (c.dtype(0) == DType::String), "tokens of type {} need {}",
           c.dtype(0), c.dtype(0) == DType::String ? "pool_strings" : "pool_int64s");
   check_pool(attrs);
   Dims shape = c.shape(0);
   require(shape.size() == 1 || shape.size() == 2, "needs shape [C] or [N, C], got {}", shape);
-  shape.back() = Dim(std::ranges::max(attrs.ints("ngram_indexes"))) + 1;
+  shape.back() = Dim(std::ranges::max(attrs[attr::ngram_indexes])) + 1;
   c.set_shape(0, std::move(shape));
 }
 
 // How often each n-gram of the pool is in the row, by its number.
 std::map<int64_t, int64_t> count_ngrams(const NgramPool& pool, std::span<const int64_t> row,
                                         const Attributes& attrs) {
-  const int64_t shortest = attrs.integer("min_gram_length"),
-                longest = attrs.integer("max_gram_length");
-  const int64_t max_skip = std::min(attrs.integer("max_skip_count"), std::ssize(row));
+  const int64_t shortest = attrs[attr::min_gram_length], longest = attrs[attr::max_gram_length];
+  const int64_t max_skip = std::min(attrs[attr::max_skip_count], std::ssize(row));
   std::map<int64_t, int64_t> counts;
   for (int64_t skip = 0; skip <= max_skip; ++skip) {
     for (size_t start = 0; start < row.size(); ++start) {
@@ -140,16 +138,16 @@ void vectorizer_kernel(KernelContext& c) {
   const Attributes& attrs = c.attrs();
   const auto pool = prepared<NgramPool>(c);
   const Ints tokens = pool->tokens_of(c.input(0));
-  const Ints& columns = attrs.ints("ngram_indexes");
-  const std::string& mode = attrs.text("mode");
-  const bool weighted = mode != "TF" && attrs.has("weights") && !attrs.floats("weights").empty();
+  const Ints& columns = attrs[attr::ngram_indexes];
+  const std::string& mode = attrs[attr::mode];
+  const bool weighted = mode != "TF" && attrs.has(attr::weights) && !attrs[attr::weights].empty();
   const int64_t length = c.input(0).dim(-1), width = c.output().dim(-1);
   float* y = c.output().data<float>();
   std::fill_n(y, c.output().size(), 0.0F);
   for (int64_t row = 0; row < c.output().size() / width; ++row) {
     for (const auto [ngram, count] :
          count_ngrams(*pool, std::span(tokens).subspan(row * length, length), attrs)) {
-      const double weight = weighted ? attrs.floats("weights")[ngram] : 1.0;
+      const double weight = weighted ? attrs[attr::weights][ngram] : 1.0;
       float& cell = y[row * width + columns[ngram]];
       cell =
           static_cast<float>(mode == "IDF" ? weight : cell + weight * static_cast<double>(count));
@@ -160,7 +158,7 @@ void vectorizer_kernel(KernelContext& c) {
 }  // namespace
 
 void register_ngram_op(OpRegistry& r) {
-  r.define("TfIdfVectorizer")
+  r.define(op::TfIdfVectorizer)
       .shape(vectorizer_shape)
       .kernel(vectorizer_kernel)
       .no_gradient("it only counts tokens");

@@ -63,8 +63,8 @@ void split_shape(ShapeContext& c) {
 
 void split_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
-  const std::string delimiter = c.attrs().has("delimiter") ? c.attrs().text("delimiter") : "";
-  const int64_t limit = c.attrs().has("maxsplit") ? c.attrs().integer("maxsplit") : -1;
+  const std::string delimiter = c.attrs().has(attr::delimiter) ? c.attrs()[attr::delimiter] : "";
+  const int64_t limit = value_or(c.attrs(), attr::maxsplit, -1);
   std::vector<Parts> rows;
   Ints counts;
   for (const std::string& text : x.values<std::string>()) {
@@ -82,7 +82,7 @@ void split_kernel(KernelContext& c) {
 }
 
 std::optional<Case> case_change(const Attributes& attrs) {
-  const std::string& action = attrs.text("case_change_action");
+  const std::string& action = attrs[attr::case_change_action];
   if (action == "LOWER") return Case::Lower;
   if (action == "UPPER") return Case::Upper;
   require(action == "NONE", "case_change_action needs to be LOWER, UPPER or NONE, got '{}'",
@@ -92,9 +92,9 @@ std::optional<Case> case_change(const Attributes& attrs) {
 
 class StopWords {
  public:
-  explicit StopWords(const Attributes& attrs) : case_matters_(attrs.flag("is_case_sensitive")) {
-    if (!attrs.has("stopwords")) return;
-    for (const std::string& word : attrs.strings("stopwords")) words_.insert(key(word));
+  explicit StopWords(const Attributes& attrs) : case_matters_(attrs[attr::is_case_sensitive]) {
+    if (!attrs.has(attr::stopwords)) return;
+    for (const std::string& word : attrs[attr::stopwords]) words_.insert(key(word));
   }
 
   bool contains(const std::string& word) const {
@@ -115,7 +115,7 @@ void normalizer_shape(ShapeContext& c) {
   Dims shape = c.shape(0);
   require(shape.size() == 1 || (shape.size() == 2 && may_equal(shape[0], 1)),
           "needs shape [C] or [1, C], got {}", shape);
-  const bool drops = c.attrs().has("stopwords") && !c.attrs().strings("stopwords").empty();
+  const bool drops = c.attrs().has(attr::stopwords) && !c.attrs()[attr::stopwords].empty();
   shape.back() = drops ? Dim::unknown() : max(shape.back(), 1);
   c.set_shape(0, std::move(shape));
 }
@@ -135,7 +135,7 @@ void normalizer_kernel(KernelContext& c) {
 
 struct NodePattern : Regex {
   explicit NodePattern(const Attributes& attrs)
-      : Regex(attrs.has("pattern") ? attrs.text("pattern") : "") {}
+      : Regex(attrs.has(attr::pattern) ? attrs[attr::pattern] : "") {}
 };
 
 void full_match_shape(ShapeContext& c) {
@@ -152,13 +152,13 @@ void full_match_kernel(KernelContext& c) {
 }  // namespace
 
 void register_string_ops(OpRegistry& r) {
-  r.define("StringConcat").shape(concat_shape).kernel(concat_kernel);
-  r.define("StringSplit").shape(split_shape).kernel(split_kernel).with(Trait::MakesOutputs);
-  r.define("StringNormalizer")
+  r.define(op::StringConcat).shape(concat_shape).kernel(concat_kernel);
+  r.define(op::StringSplit).shape(split_shape).kernel(split_kernel).with(Trait::MakesOutputs);
+  r.define(op::StringNormalizer)
       .shape(normalizer_shape)
       .kernel(normalizer_kernel)
       .with(Trait::MakesOutputs);
-  r.define("RegexFullMatch").shape(full_match_shape).kernel(full_match_kernel);
+  r.define(op::RegexFullMatch).shape(full_match_shape).kernel(full_match_kernel);
 }
 
 }  // namespace plait

@@ -33,28 +33,25 @@ Results update_each(Builder& b, const OpCall& c, std::string_view update, int st
 }
 
 Results decompose_adam(Builder& b, const OpCall& c) {
-  return update_each(b, c, "AdamUpdate", 2, c.input(1), c.attrs);
+  return update_each(b, c, op::AdamUpdate, 2, c.input(1), c.attrs);
 }
 
 // Unlike Adam's, the T of these two is 0 on the first update.
 Results decompose_adagrad(Builder& b, const OpCall& c) {
-  return update_each(b, c, "AdagradUpdate", 1, b.add(c.input(1), 1), c.attrs);
+  return update_each(b, c, op::AdagradUpdate, 1, b.add(c.input(1), 1), c.attrs);
 }
 
 Results decompose_momentum(Builder& b, const OpCall& c) {
-  const std::string& mode = c.attrs.text("mode");
+  const std::string& mode = c.attrs[attr::mode];
   require(mode == "standard" || mode == "nesterov",
           "mode must be \"standard\" or \"nesterov\", got \"{}\"", mode);
   Attributes attrs = c.attrs;
-  attrs.erase("mode").set("nesterov", mode == "nesterov");
-  return update_each(b, c, "MomentumUpdate", 1, b.add(c.input(1), 1), attrs);
+  attrs.erase(attr::mode).set(attr::nesterov, mode == "nesterov");
+  return update_each(b, c, op::MomentumUpdate, 1, b.add(c.input(1), 1), attrs);
 }
 
-void define_optimizer(OpRegistry& r, std::string_view name, int states, std::string_view attributes,
-                      const Decomposition& decomposition) {
-  r.define(message("ai.onnx.preview.training.{}(rate[float], count[int64], tensors[float]...; {}) "
-                   "-> updated[float]...",
-                   name, attributes))
+void define_optimizer(OpRegistry& r, OpHandle op, int states, const Decomposition& decomposition) {
+  r.define(op)
       .output_count([states](const ShapeContext& c) {
         return (states + 1) * tensor_count(c.input_count(), states);
       })
@@ -64,17 +61,9 @@ void define_optimizer(OpRegistry& r, std::string_view name, int states, std::str
 }  // namespace
 
 void register_onnx_optimizers(OpRegistry& r) {
-  define_optimizer(r, "Adam", 2,
-                   "alpha: float = 0.9, beta: float = 0.999, epsilon: float = 1e-6, "
-                   "norm_coefficient: float = 0.0, norm_coefficient_post: float = 0.0",
-                   decompose_adam);
-  define_optimizer(
-      r, "Adagrad", 1,
-      "decay_factor: float = 0.0, epsilon: float = 1e-6, norm_coefficient: float = 0.0",
-      decompose_adagrad);
-  define_optimizer(r, "Momentum", 1,
-                   "alpha: float, beta: float, mode: string, norm_coefficient: float",
-                   decompose_momentum);
+  define_optimizer(r, op::training::Adam, 2, decompose_adam);
+  define_optimizer(r, op::training::Adagrad, 1, decompose_adagrad);
+  define_optimizer(r, op::training::Momentum, 1, decompose_momentum);
 }
 
 }  // namespace plait

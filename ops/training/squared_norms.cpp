@@ -73,7 +73,7 @@ Results decompose_squared_norms(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_squared_norms(OpRegistry& r) {
-  r.define("SquaredNorms(tensors[float]...) -> y[float64]")
+  r.define(op::SquaredNorms)
       .shape(squared_norms_shape)
       .kernel(squared_norms_kernel)
       .decompose(decompose_squared_norms)

@@ -15,7 +15,7 @@ struct SgdFormula {
 
   template <class Math, class Setting>
   static auto formula(const Math& m, const Attributes& attrs, Setting rate, Setting) {
-    const auto l2 = m.narrow(attrs.real("norm_coefficient"));
+    const auto l2 = m.narrow(attrs[attr::norm_coefficient]);
     return [l2, r = m.narrow(rate)](auto& x, auto g) { x = x - r * (g + l2 * x); };
   }
 };
@@ -25,11 +25,11 @@ struct MomentumFormula {
 
   template <class Math, class Setting>
   static auto formula(const Math& m, const Attributes& attrs, Setting rate, Setting step) {
-    const auto l2 = m.narrow(attrs.real("norm_coefficient"));
-    const auto alpha = m.narrow(attrs.real("alpha"));
+    const auto l2 = m.narrow(attrs[attr::norm_coefficient]);
+    const auto alpha = m.narrow(attrs[attr::alpha]);
     // The first gradient enters the velocity undampened.
-    const auto beta = m.narrow(m.if_above(step, 1, attrs.real("beta"), 1.0));
-    const bool nesterov = attrs.flag("nesterov");
+    const auto beta = m.narrow(m.if_above(step, 1, attrs[attr::beta], 1.0));
+    const bool nesterov = attrs[attr::nesterov];
     return [=, r = m.narrow(rate)](auto& x, auto& v, auto g) {
       g = g + l2 * x;
       v = alpha * v + beta * g;
@@ -43,16 +43,16 @@ struct AdamFormula {
 
   template <class Math, class Setting>
   static auto formula(const Math& m, const Attributes& attrs, Setting rate, Setting step) {
-    const double alpha = attrs.real("alpha"), beta = attrs.real("beta");
+    const double alpha = attrs[attr::alpha], beta = attrs[attr::beta];
     const Setting c1 = m.if_above(step, 0, 1.0 - m.pow(alpha, step), 1.0);
     const Setting root_c2 = m.sqrt(m.if_above(step, 0, 1.0 - m.pow(beta, step), 1.0));
     // PyTorch adds epsilon to sqrt(h / c2) and ONNX to sqrt(h), which comes to scaling it.
-    const bool like_pytorch = attrs.text("epsilon_mode") == "pytorch";
-    const auto epsilon = m.narrow((like_pytorch ? root_c2 : m.setting(1)) * attrs.real("epsilon"));
+    const bool like_pytorch = attrs[attr::epsilon_mode] == "pytorch";
+    const auto epsilon = m.narrow((like_pytorch ? root_c2 : m.setting(1)) * attrs[attr::epsilon]);
     const auto r = m.narrow(rate * root_c2 / c1);
-    const auto l2 = m.narrow(attrs.real("norm_coefficient"));
-    const auto kept_before = m.narrow(1.0 - rate * attrs.real("decoupled_weight_decay"));
-    const auto kept_after = m.narrow(1 - attrs.real("norm_coefficient_post"));
+    const auto l2 = m.narrow(attrs[attr::norm_coefficient]);
+    const auto kept_before = m.narrow(1.0 - rate * attrs[attr::decoupled_weight_decay]);
+    const auto kept_after = m.narrow(1 - attrs[attr::norm_coefficient_post]);
     const auto old_v = m.narrow(alpha), new_v = m.narrow(1 - alpha);
     const auto old_h = m.narrow(beta), new_h = m.narrow(1 - beta);
     return [=](auto& x, auto& v, auto& h, auto g) {
@@ -69,9 +69,9 @@ struct AdagradFormula {
 
   template <class Math, class Setting>
   static auto formula(const Math& m, const Attributes& attrs, Setting rate, Setting step) {
-    const auto r = m.narrow(rate / (1.0 + (step - 1.0) * attrs.real("decay_factor")));
-    const auto l2 = m.narrow(attrs.real("norm_coefficient"));
-    const auto epsilon = m.narrow(attrs.real("epsilon"));
+    const auto r = m.narrow(rate / (1.0 + (step - 1.0) * attrs[attr::decay_factor]));
+    const auto l2 = m.narrow(attrs[attr::norm_coefficient]);
+    const auto epsilon = m.narrow(attrs[attr::epsilon]);
     return [=](auto& x, auto& h, auto g) {
       g = g + l2 * x;
       h = h + g * g;
@@ -85,13 +85,13 @@ struct RmsPropFormula {
 
   template <class Math, class Setting>
   static auto formula(const Math& m, const Attributes& attrs, Setting rate, Setting) {
-    const double alpha = attrs.real("alpha");
+    const double alpha = attrs[attr::alpha];
     const auto old_share = m.narrow(alpha), new_share = m.narrow(1 - alpha);
     // Unless it is centred, the mean stays zero.
-    const auto mean_share = m.narrow(attrs.flag("centered") ? 1 - alpha : 0);
-    const auto l2 = m.narrow(attrs.real("norm_coefficient"));
-    const auto epsilon = m.narrow(attrs.real("epsilon"));
-    const auto momentum = m.narrow(attrs.real("momentum"));
+    const auto mean_share = m.narrow(attrs[attr::centered] ? 1 - alpha : 0);
+    const auto l2 = m.narrow(attrs[attr::norm_coefficient]);
+    const auto epsilon = m.narrow(attrs[attr::epsilon]);
+    const auto momentum = m.narrow(attrs[attr::momentum]);
     return [=, r = m.narrow(rate)](auto& x, auto& square, auto& mean, auto& v, auto g) {
       g = g + l2 * x;
       square = old_share * square + new_share * g * g;

@@ -49,8 +49,8 @@ struct OnValues {
 template <class Formula>
 void update_shape(ShapeContext& c) {
   constexpr int n = Formula::kTensors;
-  if (c.attrs().has("epsilon_mode")) {
-    const std::string& mode = c.attrs().text("epsilon_mode");
+  if (c.attrs().has(attr::epsilon_mode)) {
+    const std::string& mode = c.attrs()[attr::epsilon_mode];
     require(mode == "onnx" || mode == "pytorch",
             "epsilon_mode must be \"onnx\" or \"pytorch\", got \"{}\"", mode);
   }
@@ -118,16 +118,8 @@ Results decompose_update(Builder& b, const OpCall& c) {
 }
 
 template <class Formula>
-void define_update(OpRegistry& r, std::string_view name, const Strings& tensors,
-                   std::string_view attributes) {
-  std::string inputs, outputs;
-  for (const std::string& tensor : tensors) {
-    inputs += tensor + ", ";
-    outputs += (outputs.empty() ? "new_" : ", new_") + tensor;
-  }
-  r.define(message("{}<float>({}gradient, rate[float], step[int64], scale[float]?, apply[bool]?; "
-                   "norm_coefficient: float = 0.0{}) -> {}",
-                   name, inputs, attributes, outputs))
+void define_update(OpRegistry& r, OpHandle op) {
+  r.define(op)
       .shape(update_shape<Formula>)
       .kernel(update_kernel<Formula>)
       .decompose(decompose_update<Formula>)
@@ -138,18 +130,11 @@ void define_update(OpRegistry& r, std::string_view name, const Strings& tensors,
 }  // namespace
 
 void register_update_ops(OpRegistry& r) {
-  define_update<SgdFormula>(r, "SGDUpdate", {"x"}, "");
-  define_update<MomentumFormula>(r, "MomentumUpdate", {"x", "v"},
-                                 ", alpha: float = 0.9, beta: float = 1.0, nesterov: bool = false");
-  define_update<AdamFormula>(r, "AdamUpdate", {"x", "v", "h"},
-                             ", alpha: float = 0.9, beta: float = 0.999, epsilon: float = 1e-6, "
-                             "epsilon_mode: string = onnx, norm_coefficient_post: float = 0.0, "
-                             "decoupled_weight_decay: float = 0.0");
-  define_update<AdagradFormula>(r, "AdagradUpdate", {"x", "h"},
-                                ", decay_factor: float = 0.0, epsilon: float = 1e-6");
-  define_update<RmsPropFormula>(r, "RMSPropUpdate", {"x", "square", "mean", "v"},
-                                ", alpha: float = 0.99, epsilon: float = 1e-8, "
-                                "momentum: float = 0.0, centered: bool = false");
+  define_update<SgdFormula>(r, op::SGDUpdate);
+  define_update<MomentumFormula>(r, op::MomentumUpdate);
+  define_update<AdamFormula>(r, op::AdamUpdate);
+  define_update<AdagradFormula>(r, op::AdagradUpdate);
+  define_update<RmsPropFormula>(r, op::RMSPropUpdate);
 }
 
 }  // namespace plait

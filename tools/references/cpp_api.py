@@ -64,7 +64,7 @@ def public_part(header: str) -> str:
     comment: list[str] = []
     for statement in source:
         text = statement.strip()
-        is_forward = re.fullmatch(r"(class|struct) \w+;", text)
+        is_forward = re.fullmatch(r"(template .*\n)?(class|struct) \w+;", text)
         if text in ("private:", "protected:"):
             skip_class(source)
             kept.append("};")
