@@ -65,6 +65,7 @@ set(standard_headers
     <algorithm> <array> <atomic> <bit> <charconv> <cmath> <cstring> <deque> <functional> <limits> <map>
     <memory> <mutex> <numeric> <optional> <set> <span> <string> <unordered_map> <variant> <vector>)
 set(op_headers ${standard_headers} <plait/op.h>)
+set(internal_headers ${op_headers} <ir/op.h> <ir/graph.h>)
 # For code that is never in a loop over elements, nodes or runs. It compiles a third faster.
 set(light_optimization $<$<CONFIG:Release>:-O1>)
 
@@ -108,12 +109,12 @@ endfunction()
 # Of an inline function the linker keeps the first copy, so the lightly optimised part comes last.
 add_part(plait_base FOLDERS base ir runtime/cpu/simd PRECOMPILE ${standard_headers})
 add_part(plait_core FOLDERS builder ops formats autodiff patterns runtime training
-         EXCEPT "onnx|picture|simd|onednn|cuda" PRECOMPILE ${op_headers})
-add_part(plait_onnx FOLDERS formats/onnx PRECOMPILE ${op_headers} <onnx/onnx_pb.h>)
+         EXCEPT "onnx|picture|simd|onednn|cuda" PRECOMPILE ${internal_headers})
+add_part(plait_onnx FOLDERS formats/onnx PRECOMPILE ${internal_headers} <onnx/onnx_pb.h>)
 # The shipped extensions are part of the library, so that nobody has to load them.
 add_part(plait_extensions FOLDERS extensions EXCEPT cuda PRECOMPILE ${op_headers})
 target_include_directories(plait_extensions PRIVATE extensions)
-add_part(plait_tools FOLDERS checkers formats/picture PRECOMPILE ${op_headers}
+add_part(plait_tools FOLDERS checkers formats/picture PRECOMPILE ${internal_headers}
          OPTIONS ${light_optimization})
 target_sources(plait_core PRIVATE ${PLAIT_GENERATED}/op_methods.cpp)
 set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS PLAIT_VERSION="${PROJECT_VERSION}")

@@ -8,10 +8,10 @@
 
 #include "cli/command.h"
 #include "cli/training_run.h"
-#include "formats/atomic_file.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "ir/graph.h"
+#include "plait/atomic_file.h"
 #include "plait/op/check.h"
 #include "training/fingerprint.h"
 

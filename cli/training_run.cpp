@@ -11,8 +11,8 @@
 #include <random>
 
 #include "cli/loss_curve.h"
-#include "formats/atomic_file.h"
 #include "ir/convert.h"
+#include "plait/atomic_file.h"
 #include "plait/op/check.h"
 
 namespace plait::cli {

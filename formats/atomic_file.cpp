@@ -1,4 +1,4 @@
-#include "formats/atomic_file.h"
+#include "plait/atomic_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -82,10 +82,14 @@ void AtomicFile::write(const void* data, size_t bytes) {
   }
 }
 
+void AtomicFile::sync() const {
+  if (!temporary_.empty()) check(::fsync(descriptor_) == 0);
+}
+
 void AtomicFile::commit() {
   if (temporary_.empty()) return;
   // The data must reach the disk before the name does, or a power cut could leave an empty file.
-  check(::fsync(descriptor_) == 0);
+  sync();
   if (is_nameless_) {
     const std::string link = message("{}/{}", kOpenFiles, descriptor_);
     check(::linkat(AT_FDCWD, link.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0);

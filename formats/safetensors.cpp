@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "formats/atomic_file.h"
 #include "formats/byte_source.h"
 #include "formats/error_context.h"
 #include "formats/packing.h"
 #include "ir/dims.h"
+#include "plait/atomic_file.h"
 
 namespace plait {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "formats/atomic_file.h"
 #include "formats/byte_source.h"
+#include "plait/atomic_file.h"
 #include "plait/tensor.h"
 
 namespace plait {

@@ -7,10 +7,10 @@
 #include <filesystem>
 #include <random>
 
-#include "formats/atomic_file.h"
 #include "formats/error_context.h"
 #include "formats/onnx/exporter.h"
 #include "formats/packing.h"
+#include "plait/atomic_file.h"
 #include "plait/model.h"
 
 namespace plait {

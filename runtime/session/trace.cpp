@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/atomic_file.h"
 #include "ir/op.h"
+#include "plait/atomic_file.h"
 
 namespace plait {
 

@@ -7,12 +7,12 @@
 #include <fstream>
 #include <set>
 
-#include "formats/atomic_file.h"
 #include "formats/byte_source.h"
 #include "formats/npy.h"
 #include "formats/onnx/save.h"
 #include "formats/safetensors.h"
 #include "ir/convert.h"
+#include "plait/atomic_file.h"
 #include "plait/plait.h"
 
 namespace plait {

@@ -19,6 +19,8 @@ class AtomicFile {
   void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }
   /// The number of bytes written so far.
   uint64_t size() const { return size_; }
+  /// Waits until they are on the disk, which leaves a commit little to do or to fail at.
+  void sync() const;
   void commit();
 
  private:
