@@ -195,10 +195,10 @@ Calls from several threads take turns, and one that raises changes nothing.)")
           "outputs", [](const BoundTrainer& self) { return self.outputs(); },
           "The model's outputs, and the loss if it is not among them.")
       .def_prop_ro(
-          "loss_name", [](const Trainer& self) { return self.loss_name(); },
+          "loss_name", [](const BoundTrainer& self) { return self.loss_name(); },
           "The output that is the loss. An attached one is \"loss\", unless that is taken.")
       .def_prop_ro(
-          "trainable", [](const Trainer& self) { return self.trainable(); },
+          "trainable", [](const BoundTrainer& self) { return self.trainable(); },
           "The weights that are trained.")
       .def_prop_ro("steps", &Trainer::steps, Unlocked(), "How many steps have been taken.")
       .def_prop_rw("learning_rate", &Trainer::learning_rate, &Trainer::set_learning_rate,
