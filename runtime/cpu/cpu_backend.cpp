@@ -7,6 +7,7 @@
 #include "patterns/patterns.h"
 #include "runtime/cpu/elementwise/elementwise.h"
 #include "runtime/cpu/instruction_sets.h"
+#include "runtime/cpu/product/weight_pool.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/bfloat16.h"
 
@@ -85,6 +86,7 @@ class CpuBackend final : public Backend {
   }
 
   Kernel kernel(const NodeRef& node, std::vector<bool>& absorbed) const override {
+    const WeightPool::Use use(weights_);
     const FastKernel* kernel = fast_kernel_for(node);
     return kernel ? kernel->make(node, absorbed) : nullptr;
   }
@@ -92,6 +94,7 @@ class CpuBackend final : public Backend {
  private:
   Strings disabled_;
   bool in_bfloat16_;
+  mutable WeightPool weights_;
 };
 
 }  // namespace

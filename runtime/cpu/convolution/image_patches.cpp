@@ -20,23 +20,21 @@ void spread(Ints& offsets, int64_t count, int64_t step) {
 }  // namespace
 
 ImagePatches::ImagePatches(Window window, int64_t images, int64_t channels, int64_t groups)
-    : window_(std::move(window)),
-      images_(images),
-      channels_(channels),
-      row_offsets_{0},
-      segment_offsets_{0} {
+    : window_(std::move(window)), images_(images), channels_(channels) {
   const Window& w = window_;
   for (int axis = 0; axis < w.rank(); ++axis) {
     padded_.push_back(w.pads_begin[axis] + w.input[axis] + std::max<int64_t>(w.overhang(axis), 0));
   }
   const Ints strides = strides_of(padded_);
-  spread(row_offsets_, images, product(Shape{product(padded_), channels}));
+  patches_ = {{images}, {product(Shape{product(padded_), channels})}, {0}};
   for (int axis = 0; axis < w.rank(); ++axis) {
-    spread(row_offsets_, w.output[axis], w.strides[axis] * strides[axis] * channels);
+    patches_.sizes.push_back(w.output[axis]);
+    patches_.steps.push_back(w.strides[axis] * strides[axis] * channels);
     // Neighbouring taps along the last axis are neighbours in memory, and so one segment.
     const bool contiguous = axis == w.rank() - 1 && w.dilations[axis] == 1 && groups == 1;
     if (!contiguous)
-      spread(segment_offsets_, w.kernel[axis], w.dilations[axis] * strides[axis] * channels);
+      spread(patches_.segment_offsets, w.kernel[axis],
+             w.dilations[axis] * strides[axis] * channels);
   }
 }
 

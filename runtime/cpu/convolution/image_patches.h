@@ -11,10 +11,8 @@ class ImagePatches {
  public:
   ImagePatches(Window window, int64_t images, int64_t channels, int64_t groups);
 
-  int64_t rows() const { return std::ssize(row_offsets_); }
-  Patches patches() const {
-    return {row_offsets_.data(), segment_offsets_.data(), std::ssize(segment_offsets_)};
-  }
+  int64_t rows() const { return product(patches_.sizes); }
+  const Patches& patches() const { return patches_; }
   /// How many floats a padded copy takes; 0 if the window needs no padding.
   int64_t padded_size() const;
   /// What the offsets count from: x, or such a copy.
@@ -24,7 +22,7 @@ class ImagePatches {
   Window window_;
   int64_t images_, channels_;
   Shape padded_;
-  Ints row_offsets_, segment_offsets_;
+  Patches patches_;
 };
 
 }  // namespace plait::cpu

@@ -33,7 +33,7 @@ Kernel product_kernel(const Tensor& w, const Ints& zero_points) {
         c.scratch((for_epilogue + words + image.padded_size()) * sizeof(float)));
     const float* pixels = weights.words_of(x, scratch + for_epilogue, nullptr);
     const float padding = weights.word_of(unsigned_zero_point(c, LeftZero, sign_flip(x)));
-    const Patches patches = image.patches();
+    const Patches& patches = image.patches();
     weights.multiply(image.source(pixels, scratch + for_epilogue + words, padding), &patches,
                      image.rows(), IntegerEpilogue(c, weights.terms(), nullptr, scratch));
   };

@@ -4,6 +4,7 @@
 
 #include "base/fork.h"
 #include "base/library_folder.h"
+#include "base/memory.h"
 #include "base/warning.h"
 
 namespace plait::cpu {
@@ -27,7 +28,13 @@ ConvolutionRun onednn_convolution(const ConvolutionProblem& problem) {
   static const Entry entry = load_module();
   ConvolutionRun run;
   if (entry) entry(problem, run);
-  return run;
+  if (!run) return nullptr;
+  // oneDNN does not say what a convolution's code takes. With AVX-512 the mean is about 85 kB.
+  constexpr size_t kCodeBytes = size_t{128} << 10;
+  return [run, charge = counted(std::make_shared<char>(), kCodeBytes)](
+             const float* first, const float* second, float* result, KernelHost& host) {
+    run(first, second, result, host);
+  };
 }
 
 }  // namespace plait::cpu

@@ -19,6 +19,7 @@ struct ConvolutionProblem {
   int64_t groups;
 };
 
+/// Any threads may call it at once.
 using ConvolutionRun =
     std::function<void(const float* first, const float* second, float* result, KernelHost&)>;
 

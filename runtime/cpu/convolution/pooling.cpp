@@ -53,19 +53,20 @@ void plain_max_pool_kernel(KernelContext& c) {
   const int64_t inputs = product(window.input), outputs = product(window.output),
                 step = window.strides.back();
   if (inputs > INT32_MAX) return run_reference(registry().get("MaxPool"), c);
-  const auto& runs =
-      state_for_shapes<std::vector<WindowRun>>(c, [&] { return window_runs(window); });
+  const std::vector<WindowRun> runs = window_runs(window);
   float* y = c.output().data<float>();
   int64_t* indices = c.output_count() > 1 ? c.output(1).data<int64_t>() : nullptr;
   parallel_for(x.dim(0) * x.dim(1), 4 * inputs, [&](int64_t begin, int64_t end) {
-    std::vector<uint64_t> ranks(inputs), best(outputs);
+    Tensor memory = Tensor::uninitialized(DType::UInt64, {inputs + outputs});
+    const std::span ranks(memory.data<uint64_t>(), inputs);
+    const std::span best(ranks.data() + inputs, outputs);
     for (int64_t plane = begin; plane < end; ++plane) {
       const float* values = x.data<float>() + plane * inputs;
       for (int64_t i = 0; i < inputs; ++i) ranks[i] = rank_of(values[i], i);
       std::ranges::fill(best, 0);
       for (const WindowRun& run : runs) {
         const uint64_t* from = &ranks[run.input];
-        for (uint64_t& to : std::span(best).subspan(run.output, run.count)) {
+        for (uint64_t& to : best.subspan(run.output, run.count)) {
           to = std::max(to, *from);
           from += step;
         }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/parallel.h"
+#include "ops/nn/window_runs.h"
 #include "runtime/cpu/product/gemm.h"
 
 namespace plait::cpu {
@@ -10,21 +11,6 @@ namespace {
 
 // Unfolding grows with the pixels, and changing the weights' layout with the filters.
 constexpr int64_t kMaxPixelsPerFilter = 2;
-
-// The input position that a tap reads for an output position, or -1 in the padding.
-int64_t source_of(const Window& w, int64_t position, int64_t tap) {
-  int64_t source = 0, stride = 1;
-  for (int axis = w.rank() - 1; axis >= 0; --axis) {
-    const int64_t along = position % w.output[axis] * w.strides[axis] +
-                          tap % w.kernel[axis] * w.dilations[axis] - w.pads_begin[axis];
-    if (along < 0 || along >= w.input[axis]) return -1;
-    source += along * stride;
-    stride *= w.input[axis];
-    position /= w.output[axis];
-    tap /= w.kernel[axis];
-  }
-  return source;
-}
 
 void fill_zeros(float* data, int64_t count) {
   parallel_for(count, 1,
@@ -45,16 +31,20 @@ UnfoldedConvolution::UnfoldedConvolution(const Window& window, const Shape& x, c
       input_plane_(product(window.input)),
       output_plane_(product(window.output)),
       pixels_(images_ * output_plane_) {
-  for (int64_t tap = 0; tap < taps_; ++tap) {
-    const size_t before = links_.size();
-    for (int64_t pixel = 0; pixel < pixels_; ++pixel) {
-      const int64_t source = source_of(window, pixel % output_plane_, tap),
-                    image = pixel / output_plane_;
-      if (source >= 0)
-        links_.push_back(
-            {std::ssize(used_taps_), pixel, image * channels_ * input_plane_ + source});
+  std::vector<WindowRun> runs = window_runs(window);
+  std::ranges::stable_sort(runs, {}, &WindowRun::tap);
+  links_.reserve(runs.size() * images_ * window.output.back());
+  for (auto first = runs.begin(); first != runs.end();) {
+    const auto last = std::ranges::upper_bound(runs, first->tap, {}, &WindowRun::tap);
+    for (int64_t image = 0; image < images_; ++image) {
+      for (const WindowRun& run : std::span(first, last)) {
+        const int64_t pixel = image * output_plane_ + run.output;
+        const int64_t source = image * channels_ * input_plane_ + run.input;
+        for (int64_t i = 0; i < run.count; ++i)
+          links_.push_back({std::ssize(used_taps_), pixel + i, source + i * window.strides.back()});
+      }
     }
-    if (links_.size() > before) used_taps_.push_back(tap);
+    used_taps_.push_back(std::exchange(first, last)->tap);
   }
   depth_ = channels_ * std::ssize(used_taps_);
 }

@@ -14,6 +14,9 @@ namespace {
 using dnnl::memory;
 
 dnnl::engine make_engine() {
+  // Enough for neighbouring layers to share their code. More would hold that of past shapes.
+  constexpr int kCachedPrimitives = 32;
+  dnnl::set_primitive_cache_capacity(kCachedPrimitives);
   const InstructionSet limit = instruction_set_limit();
   if (limit != InstructionSet::Best)
     dnnl::set_max_cpu_isa(limit == InstructionSet::Avx2 ? dnnl::cpu_isa::avx2
@@ -44,60 +47,57 @@ memory::desc any_layout(const Shape& shape) {
   return {shape, memory::data_type::f32, memory::format_tag::any};
 }
 
-// A primitive, and the reorders between plait's dense tensors and the layouts that it chose.
+// A primitive, and the reorders between plait's dense tensors and the layouts that it chose. Any
+// threads may run it at once.
 class Pipeline {
  public:
-  Pipeline(const dnnl::primitive_desc& chosen) : primitive_(chosen) {
-    const memory::desc scratch = chosen.scratchpad_desc();
-    staged_.emplace_back(memory(scratch, engine(), nullptr), reserve(scratch));
-    arguments_[DNNL_ARG_SCRATCHPAD] = staged_.back().first;
+  Pipeline(const dnnl::primitive_desc& chosen)
+      : primitive_(chosen), scratchpad_(chosen.scratchpad_desc()) {
+    reserve(scratchpad_);
   }
 
-  /// The tensors are given to run() in the order in which they are added here.
-  void add(int argument, const Shape& shape, const memory::desc& layout, bool is_output) {
-    const memory dense(plain(shape), engine(), nullptr);
-    dense_.push_back(dense);
-    arguments_[argument] = dense;
-    if (layout == dense.get_desc()) return;
-    const memory staged(layout, engine(), nullptr);
-    staged_.emplace_back(staged, reserve(layout));
-    arguments_[argument] = staged;
-    if (is_output) {
-      after_.emplace_back(staged, dense);
-    } else {
-      before_.emplace_back(dense, staged);
-    }
+  /// The tensors are given to run() in the order in which they are added here, the result last.
+  void add(int argument, const Shape& shape, const memory::desc& layout, bool is_result) {
+    Operand& operand = operands_.emplace_back(argument, plain(shape), layout);
+    if (layout == operand.dense) return;
+    operand.offset = reserve(layout);
+    operand.reorder = dnnl::reorder({engine(), is_result ? layout : operand.dense, engine(),
+                                     is_result ? operand.dense : layout});
   }
 
-  void run(std::initializer_list<const float*> tensors, KernelHost& host) {
+  void run(std::initializer_list<const float*> tensors, KernelHost& host) const {
     auto* scratch = static_cast<std::byte*>(host.scratch(scratch_bytes_));
-    for (const auto& [staged, offset] : staged_) staged.set_data_handle(scratch + offset);
-    for (size_t i = 0; i < dense_.size(); ++i)
-      dense_[i].set_data_handle(const_cast<float*>(tensors.begin()[i]));
-    for (Reorder& reorder : before_) reorder.primitive.execute(stream_, reorder.from, reorder.to);
-    primitive_.execute(stream_, arguments_);
-    for (Reorder& reorder : after_) reorder.primitive.execute(stream_, reorder.from, reorder.to);
-    stream_.wait();
+    dnnl::stream stream(engine());
+    std::unordered_map<int, memory> arguments{
+        {DNNL_ARG_SCRATCHPAD, memory(scratchpad_, engine(), scratch)}};
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      const auto& [argument, plain, layout, reorder, offset] = operands_[i];
+      memory dense(plain, engine(), const_cast<float*>(tensors.begin()[i]));
+      memory& chosen = arguments[argument];
+      chosen = reorder ? memory(layout, engine(), scratch + offset) : dense;
+      const bool is_result = i + 1 == operands_.size();
+      if (is_result) primitive_.execute(stream, arguments);
+      if (reorder) reorder.execute(stream, is_result ? chosen : dense, is_result ? dense : chosen);
+    }
+    stream.wait();
   }
 
  private:
-  struct Reorder {
-    Reorder(const memory& source, const memory& target)
-        : from(source), to(target), primitive(source, target) {}
-    memory from, to;
-    dnnl::reorder primitive;
+  struct Operand {
+    int argument;
+    memory::desc dense, layout;
+    /// If the two differ; `offset` is then the copy's place in scratch memory.
+    dnnl::reorder reorder = {};
+    size_t offset = 0;
   };
 
   size_t reserve(const memory::desc& layout) {
     return std::exchange(scratch_bytes_, scratch_bytes_ + (layout.get_size() + 63) / 64 * 64);
   }
 
-  dnnl::stream stream_{engine()};
   dnnl::primitive primitive_;
-  std::unordered_map<int, memory> arguments_;
-  std::vector<memory> dense_;
-  std::vector<std::pair<memory, size_t>> staged_;
-  std::vector<Reorder> before_, after_;
+  memory::desc scratchpad_;
+  std::vector<Operand> operands_;
   size_t scratch_bytes_ = 0;
 };
 
@@ -187,8 +187,7 @@ void plait_onednn_convolution(const ConvolutionProblem& problem, ConvolutionRun&
   const OpenMpThreads threads;
   try {
     Pipeline pipeline = Convolution(problem).pipeline_for(problem.result);
-    run = [pipeline](const float* first, const float* second, float* result,
-                     KernelHost& host) mutable {
+    run = [pipeline](const float* first, const float* second, float* result, KernelHost& host) {
       const OpenMpThreads threads;
       pipeline.run({first, second, result}, host);
     };

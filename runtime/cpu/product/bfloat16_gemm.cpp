@@ -46,11 +46,12 @@ void round_rows(const MatrixView& matrix, Range rows, int64_t depth, float* word
 }
 
 void round_patches(const Gemm& g, Range rows, float* words, int64_t stride) {
-  const int64_t length = g.k / g.patches->segments;
+  const int64_t length = g.k / g.patches->segments();
   for (int64_t row = rows.begin; row < rows.end; ++row, words += stride) {
     words[words_for(g.k) - 1] = 0;
-    const float* patch = g.a.data + g.patches->row_offsets[row];
-    for (int64_t s = 0; s < g.patches->segments; ++s) {
+    const float* patch = nullptr;
+    g.patches->find_rows(g.a.data, {row, row + 1}, &patch);
+    for (int64_t s = 0; s < g.patches->segments(); ++s) {
       simd::round_to_bfloat16(patch + g.patches->segment_offsets[s],
                               reinterpret_cast<uint16_t*>(words) + s * length, length);
     }
@@ -98,7 +99,7 @@ void pack_bfloat16(const MatrixView& matrix, int64_t rows, int64_t columns, floa
 
 std::shared_ptr<float> pack_bfloat16_weight(const MatrixView& matrix, int64_t rows,
                                             int64_t columns) {
-  std::shared_ptr<float> packed = allocate_weight(packed_bfloat16_size(rows, columns));
+  std::shared_ptr<float> packed = allocate_packed(packed_bfloat16_size(rows, columns));
   pack_bfloat16(matrix, rows, columns, packed.get());
   return packed;
 }

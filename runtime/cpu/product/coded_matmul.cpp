@@ -73,7 +73,7 @@ class CodedMatMulKernel {
   // A column's scales, zeros and words are interleaved, and then packed as any other matrix is.
   void pack_codes(const Tensor& codes, const Tensor& scales, const Tensor& zeros) {
     const int64_t height = format_.blocks * rows_per_block_, width = simd::panel_width();
-    packed_ = allocate_weight(packed_size(height, columns_));
+    packed_ = allocate_packed(packed_size(height, columns_));
     parallel_for(pieces_for(columns_, width), height * width, [&](int64_t begin, int64_t end) {
       std::vector<float> transposed(width * height);
       for (int64_t left = begin * width; left < end * width; left += width) {

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "base/memory.h"
 #include "base/parallel.h"
 #include "ir/axes.h"
-#include "ir/storage.h"
+#include "runtime/cpu/product/weight_pool.h"
 #include "runtime/cpu/thread_memory.h"
 #include "runtime/cpu/work_stealing.h"
 
@@ -43,7 +42,7 @@ class BlockedProduct {
   explicit BlockedProduct(const Gemm& gemm)
       : g_(gemm),
         width_(simd::panel_width()),
-        segments_(gemm.patches ? gemm.patches->segments : 1),
+        segments_(gemm.patches ? gemm.patches->segments() : 1),
         segment_depth_(gemm.k / segments_),
         a_is_transposed_(!gemm.patches && gemm.a.column_stride != 1 && gemm.k > 1) {}
 
@@ -76,7 +75,8 @@ class BlockedProduct {
         simd::PanelProduct product{
             .rows = rows.size(),
             .a_rows = a_rows_,
-            .segment_offsets = g_.patches ? g_.patches->segment_offsets + segment : &kNoOffset,
+            .segment_offsets =
+                g_.patches ? g_.patches->segment_offsets.data() + segment : &kNoOffset,
             .segments = std::min(group, segments_ - segment),
             .depth = std::min(depth, segment_depth_ - offset),
             .c_stride = g_.c_stride,
@@ -104,10 +104,9 @@ class BlockedProduct {
       for (int64_t i = 0; i < rows.size(); ++i) a_rows_[i] = copy + i * stride;
       return;
     }
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const int64_t start = g_.patches ? g_.patches->row_offsets[row] : row * g_.a.row_stride;
-      a_rows_[row - rows.begin] = g_.a.data + start + offset;
-    }
+    if (g_.patches) return g_.patches->find_rows(g_.a.data + offset, rows, a_rows_);
+    for (int64_t row = rows.begin; row < rows.end; ++row)
+      a_rows_[row - rows.begin] = g_.a.data + row * g_.a.row_stride + offset;
   }
 
   const float* packed_panel(int64_t column, int64_t depth) const {
@@ -223,22 +222,19 @@ int row_groups(const Gemm& g, int threads, int64_t panels) {
 
 }  // namespace
 
-// Weights are carved from large blocks, so that middling ones get huge pages too.
-std::shared_ptr<float> allocate_weight(int64_t floats) {
-  const size_t bytes = floats * sizeof(float);
-  constexpr size_t kSlab = size_t{16} << 20, kSmallest = size_t{32} << 10;
-  if (bytes < kSmallest || bytes > kSlab / 4 || MemoryBudget::current())
-    return std::static_pointer_cast<float>(allocate(bytes));
-  static thread_local std::weak_ptr<void> current;
-  static thread_local size_t used = 0;
-  std::shared_ptr<void> slab = current.lock();
-  if (!slab || used + bytes > kSlab) {
-    current = slab = allocate(kSlab);
-    used = 0;
+void Patches::find_rows(const float* image, Range rows, const float** starts) const {
+  const int64_t width = sizes.back(), step = steps.back();
+  for (int64_t line = rows.begin / width, row = rows.begin; row < rows.end; ++line) {
+    int64_t start = (row - line * width) * step, rest = line;
+    for (int64_t axis = std::ssize(sizes) - 2; axis >= 0; rest /= sizes[axis--])
+      start += rest % sizes[axis] * steps[axis];
+    for (; row < std::min(rows.end, (line + 1) * width); ++row, start += step)
+      *starts++ = image + start;
   }
-  auto* data = reinterpret_cast<float*>(static_cast<std::byte*>(slab.get()) + used);
-  used += (bytes + 63) / 64 * 64;
-  return {std::move(slab), data};
+}
+
+std::shared_ptr<float> allocate_packed(int64_t floats) {
+  return std::static_pointer_cast<float>(allocate_weight(floats * sizeof(float)));
 }
 
 int64_t even_block(int64_t total, int64_t limit) {
@@ -260,7 +256,7 @@ void pack(const MatrixView& matrix, int64_t rows, int64_t columns, float* packed
 }
 
 std::shared_ptr<float> pack_weight(const MatrixView& matrix, int64_t rows, int64_t columns) {
-  std::shared_ptr<float> packed = allocate_weight(packed_size(rows, columns));
+  std::shared_ptr<float> packed = allocate_packed(packed_size(rows, columns));
   pack(matrix, rows, columns, packed.get());
   return packed;
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "plait/attributes.h"
 #include "plait/op/parallel.h"
 #include "runtime/cpu/simd/map.h"
 #include "runtime/cpu/simd/tiles.h"
@@ -25,21 +26,24 @@ int64_t packed_size(int64_t rows, int64_t columns);
 /// a product reads them.
 void pack(const MatrixView& matrix, int64_t rows, int64_t columns, float* packed);
 /// Memory for a packed weight. Large ones share huge pages.
-std::shared_ptr<float> allocate_weight(int64_t floats);
+std::shared_ptr<float> allocate_packed(int64_t floats);
 /// Packs into such memory.
 std::shared_ptr<float> pack_weight(const MatrixView& matrix, int64_t rows, int64_t columns);
-
-/// The rows of a left-hand operand as pieces of an image, so that a convolution needs no copy of
-/// its patches. Row i is `segments` runs of equal length, at row_offsets[i] + segment_offsets[s].
-struct Patches {
-  const int64_t* row_offsets;
-  const int64_t* segment_offsets;
-  int64_t segments;
-};
 
 struct Range {
   int64_t begin, end;
   int64_t size() const { return end - begin; }
+};
+
+/// The rows of a left-hand operand as pieces of an image, so that a convolution needs no copy of
+/// its patches. A row is runs of equal length, at its start plus each of the segment_offsets.
+struct Patches {
+  /// The rows count through axes of these sizes, whose starts are `steps` apart.
+  Ints sizes, steps;
+  Ints segment_offsets;
+
+  int64_t segments() const { return std::ssize(segment_offsets); }
+  void find_rows(const float* image, Range rows, const float** starts) const;
 };
 
 /// c[m, n] = activation(alpha * a[m, k] @ b[k, n] + bias + residual).

@@ -47,18 +47,8 @@ struct ByteMath {
   }
 };
 
-template <class D>
-HWY_INLINE hn::Vec<D> load_as(D tag, const hn::TFromD<D>* p, int64_t lanes) {
-  return lanes == kLanes ? hn::LoadU(tag, p) : hn::LoadN(tag, p, lanes);
-}
-
-template <class D>
-HWY_INLINE void store_as(hn::Vec<D> v, D tag, hn::TFromD<D>* p, int64_t lanes) {
-  lanes == kLanes ? hn::StoreU(v, tag, p) : hn::StoreN(v, tag, p, lanes);
-}
-
 HWY_INLINE auto load_bytes(const uint8_t* p, uint8_t flip, int64_t lanes) {
-  return hn::Xor(load_as(kFewBytesTag, p, lanes), hn::Set(kFewBytesTag, flip));
+  return hn::Xor(load(p, lanes), hn::Set(kFewBytesTag, flip));
 }
 
 }  // namespace
@@ -79,7 +69,7 @@ void finish_integer_row(const IntegerRow& given) {
   const IntegerRow row = given;
   const IntVec row_sum = hn::Set(kIntTag, row.row_sum);
   for_each_vector(row.count, [&](int64_t j, int64_t lanes) HWY_ATTR {
-    const auto ints = [&](const int32_t* p) HWY_ATTR { return load_as(kIntTag, p + j, lanes); };
+    const auto ints = [&](const int32_t* p) HWY_ATTR { return load(p + j, lanes); };
     const Vec words = load(row.sums + j, lanes);
     IntVec sums =
         row.sums_are_floats ? hn::ConvertInRangeTo(kIntTag, words) : hn::BitCast(kIntTag, words);
@@ -105,15 +95,14 @@ int32_t sum_bytes(const uint8_t* x, uint8_t flip, int64_t count) {
 }
 
 void flip_bytes(const uint8_t* from, uint8_t flip, uint8_t* to, int64_t count) {
-  for_each_vector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
-    store_as(load_bytes(from + i, flip, lanes), kFewBytesTag, to + i, lanes);
-  });
+  for_each_vector(count, [&](int64_t i, int64_t lanes)
+                             HWY_ATTR { store(load_bytes(from + i, flip, lanes), to + i, lanes); });
 }
 
 void widen_bytes(const uint8_t* from, uint8_t flip, int16_t* to, int64_t count) {
   const hn::Rebind<int16_t, Tag> shorts;
   for_each_vector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
-    store_as(hn::PromoteTo(shorts, load_bytes(from + i, flip, lanes)), shorts, to + i, lanes);
+    store(hn::PromoteTo(shorts, load_bytes(from + i, flip, lanes)), to + i, lanes);
   });
 }
 
@@ -123,7 +112,7 @@ void quantize(const float* x, float scale, float zero, uint8_t flip, uint8_t* y,
     const Vec clamped = at_most(at_least(steps, hn::Zero(kTag)), splat(255));
     const Vec inside = hn::IfThenElse(hn::IsNaN(steps), splat(flip), clamped);
     const auto bytes = hn::DemoteTo(kFewBytesTag, hn::ConvertInRangeTo(kIntTag, inside));
-    store_as(hn::Xor(bytes, hn::Set(kFewBytesTag, flip)), kFewBytesTag, y + i, lanes);
+    store(hn::Xor(bytes, hn::Set(kFewBytesTag, flip)), y + i, lanes);
   });
 }
 

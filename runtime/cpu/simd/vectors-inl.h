@@ -25,21 +25,21 @@ HWY_INLINE Vec splat(float x) {
   return hn::Set(kTag, x);
 }
 
-HWY_INLINE Vec load(const float* p) {
-  return hn::LoadU(kTag, p);
-}
-
-HWY_INLINE void store(Vec v, float* p) {
-  hn::StoreU(v, kTag, p);
-}
+/// As many elements of another type as a Vec has floats.
+template <class T>
+using VecOf = hn::Vec<hn::Rebind<T, Tag>>;
 
 /// The first `count` lanes, where count is from 1 to kLanes. The others load as zero.
-HWY_INLINE Vec load(const float* p, int64_t count) {
-  return count == kLanes ? load(p) : hn::LoadN(kTag, p, count);
+template <class T>
+HWY_INLINE VecOf<T> load(const T* p, int64_t count = kLanes) {
+  const hn::Rebind<T, Tag> tag;
+  return count == kLanes ? hn::LoadU(tag, p) : hn::LoadN(tag, p, count);
 }
 
-HWY_INLINE void store(Vec v, float* p, int64_t count) {
-  count == kLanes ? store(v, p) : hn::StoreN(v, kTag, p, count);
+template <class T>
+HWY_INLINE void store(VecOf<T> v, T* p, int64_t count = kLanes) {
+  const hn::Rebind<T, Tag> tag;
+  count == kLanes ? hn::StoreU(v, tag, p) : hn::StoreN(v, tag, p, count);
 }
 
 /// Calls body(offset, lanes) for each vector of [0, count); only the last may have fewer lanes.

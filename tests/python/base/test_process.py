@@ -2,6 +2,7 @@
 
 import signal
 
+import numpy as np
 import pytest
 
 import plait
@@ -17,6 +18,63 @@ def layer(width):
     b.output("y", y)
     b.output("loss", b.reduce_mean(y, keepdims=False))
     return b.build()
+
+
+def image_layer(kind, b, x, index):
+    w = floats(4, 4, 3, 3) / 9
+    if kind == "convolution":
+        return b.conv(x, w, pads=[1] * 4)
+    if kind == "integer":
+        y = b.conv_integer(b.cast(x, "uint8"), np.ones(w.shape, "int8"), pads=[1] * 4)
+        return b.cast(y, "float32")
+    if kind == "pooling":
+        return b.max_pool(x, [5, 5], pads=[2] * 4)
+    # With groups, this one is oneDNN's. Each layer has code of its own.
+    return b.conv_transpose(x, w[:, :2], group=2, dilations=[index + 1] * 2, pads=[index + 1] * 4)
+
+
+@pytest.mark.parametrize("kind", ["convolution", "integer", "pooling", "transposed"])
+def test_memory_stays_flat_over_image_sizes(kind):
+    b = plait.Builder()
+    x = b.input("x", "float32", [1, 4, "height", "width"])
+    for index in range(8):
+        x = image_layer(kind, b, x, index)
+    b.output("y", x)
+    printed = run_python(
+        """
+        session = plait.Session(sys.argv[1], threads=1)
+        for i in range(32):
+            if i == 9:
+                before = status("VmRSS")
+            session.run({"x": np.ones((1, 4, 500 - i, 60 - i), np.float32)})
+        print(status("VmRSS") - before)
+        """,
+        b.build(),
+    )
+    assert int(printed) < 4 * MB
+
+
+def test_a_small_session_does_not_keep_the_weights_of_a_dead_one():
+    b = plait.Builder()
+    x = b.input("x", "float32", [1, 512])
+    for index in range(12):
+        x = b.relu(x @ b.weight(f"w{index}", floats(512, 512) + index))
+    b.output("y", x)
+    printed = run_python(
+        """
+        b = plait.Builder()
+        b.output("y", b.input("x", "float32", [1, 128]) @ np.ones((128, 128), np.float32))
+        large, small, kept = plait.load(sys.argv[1]), b.build(), []
+        before = status("VmRSS")
+        for _ in range(10):
+            passing = plait.Session(large)
+            kept.append(plait.Session(small))
+            del passing
+        print(status("VmRSS") - before)
+        """,
+        b.build(),
+    )
+    assert int(printed) < 24 * MB
 
 
 def test_memory_stays_flat_over_many_shapes():
