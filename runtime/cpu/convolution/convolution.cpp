@@ -4,14 +4,12 @@
 
 #include "builder/scope.h"
 #include "runtime/cpu/convolution/depthwise.h"
-#include "runtime/cpu/convolution/image_patches.h"
+#include "runtime/cpu/convolution/direct_convolution.h"
 #include "runtime/cpu/convolution/window_sweep.h"
 #include "runtime/cpu/convolution/winograd_convolution.h"
 #include "runtime/cpu/layout/channels_last.h"
-#include "runtime/cpu/product/bfloat16_gemm.h"
 #include "runtime/cpu/product/epilogue.h"
 #include "runtime/cpu/rules.h"
-#include "runtime/cpu/simd/tiles.h"
 
 namespace plait::cpu {
 namespace {
@@ -42,56 +40,15 @@ Kernel depthwise_kernel(const Tensor& w, simd::MapFunction activation) {
   };
 }
 
-// For each group, a matrix with a row for each tap and input channel, and a column for each filter.
-std::vector<std::shared_ptr<float>> pack_filters(const Tensor& w, int64_t groups, bool rounds) {
-  const int64_t filters = w.dim(0), channels = w.dim(1), depth = w.size() / filters,
-                taps = depth / channels;
-  Tensor taps_first = w;
-  if (taps > 1) {
-    taps_first = Tensor::uninitialized(DType::Float32, w.shape());
-    parallel_for(filters, depth, [&](int64_t begin, int64_t end) {
-      for (int64_t f = begin; f < end; ++f) {
-        simd::transpose(w.data<float>() + f * depth, taps, taps_first.data<float>() + f * depth,
-                        channels, channels, taps);
-      }
-    });
-  }
-  std::vector<std::shared_ptr<float>> packed;
-  for (int64_t first = 0; first < filters; first += filters / groups) {
-    packed.push_back((rounds ? pack_bfloat16_weight : pack_weight)(
-        {taps_first.data<float>() + first * depth, 1, depth}, depth, filters / groups));
-  }
-  return packed;
-}
-
-Kernel product_kernel(const Tensor& w, int64_t groups, simd::MapFunction activation,
-                      bool may_round) {
-  const int64_t filters = w.dim(0), channels = w.dim(1), depth = w.size() / filters;
-  const bool rounds = may_round && depth >= kLeastBFloat16Depth;
-  const auto product = rounds ? multiply_bfloat16 : multiply;
-  return [=, packed = pack_filters(w, groups, rounds)](KernelContext& c) {
+Kernel product_kernel(const DirectConvolution& direct, int64_t groups,
+                      simd::MapFunction activation) {
+  return [=](KernelContext& c) {
     const Tensor& x = c.input(Left);
     const auto& image = state_for_shapes<ImagePatches>(
         c, [&] { return ImagePatches(channels_last_window(c), x.dim(0), x.dim(-1), groups); });
     auto* padded = static_cast<float*>(c.scratch(image.padded_size() * sizeof(float)));
-    const float* source = image.source(x.data<float>(), padded);
-    const Patches patches = image.patches();
-    parallel_for(groups, image.rows() * depth, [&](int64_t begin, int64_t end) {
-      for (int64_t group = begin; group < end; ++group) {
-        const int64_t first = group * (filters / groups);
-        product({.m = image.rows(),
-                 .n = filters / groups,
-                 .k = depth,
-                 .a = {source + group * channels},
-                 .patches = &patches,
-                 .packed_b = packed[group].get(),
-                 .c = c.output().data<float>() + first,
-                 .c_stride = filters,
-                 .bias = floats_or_null(c, Bias, first),
-                 .residual = floats_or_null(c, Residual, first),
-                 .activation = activation});
-      }
-    });
+    direct.run(image, image.source(x.data<float>(), padded), floats_or_null(c, Bias),
+               floats_or_null(c, Residual), activation, c.output().data<float>());
   };
 }
 
@@ -101,11 +58,12 @@ Kernel make_conv_kernel(const NodeRef& node, std::vector<bool>& absorbed) {
   const simd::MapFunction activation = activation_of(node.attrs());
   absorbed[Right] = true;
   if (DepthwiseFilters::suit(w.shape(), groups)) return depthwise_kernel(w, activation);
-  Kernel direct = product_kernel(w, groups, activation, node.attrs().has("bfloat16"));
-  if (!node.attrs().has("winograd")) return direct;
-  return [direct, winograd = WinogradConvolution(w, activation)](KernelContext& c) {
-    const bool pays = WinogradConvolution::pays(c.output().shape());
-    if (!pays || !winograd.run(c, channels_last_window(c))) direct(c);
+  const DirectConvolution direct(w, groups, node.attrs().has("bfloat16"));
+  Kernel whole = product_kernel(direct, groups, activation);
+  if (!node.attrs().has("winograd")) return whole;
+  return [whole, winograd = WinogradConvolution(w, direct, activation)](KernelContext& c) {
+    if (!WinogradConvolution::pays(c.output().shape())) return whole(c);
+    winograd.run(c, channels_last_window(c));
   };
 }
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cmath>
+#include <numeric>
 
 #include "base/parallel.h"
 #include "ir/axes.h"
@@ -43,27 +43,42 @@ double tap_weight(int point, int tap) {
   return weight;
 }
 
-// The image that a tile belongs to, and its first output pixel.
-struct Corner {
-  Corner(const Window& window, int64_t tile) {
+// The image that a tile belongs to, its first output pixel, and how much of it lies in the image.
+struct Place {
+  Place(const Window& window, int64_t tile) {
     const int64_t down = tiles_along(window.output[0]), across = tiles_along(window.output[1]);
     image = tile / (down * across);
     top = tile / across % down * kWinogradOutput;
     left = tile % across * kWinogradOutput;
+    rows = static_cast<int>(std::min<int64_t>(kWinogradOutput, window.output[0] - top));
+    columns = static_cast<int>(std::min<int64_t>(kWinogradOutput, window.output[1] - left));
   }
   int64_t image, top, left;
+  int rows, columns;
 };
 
-}  // namespace
+Window tile_window() {
+  const auto both = [](int64_t size) { return Ints{size, size}; };
+  return {both(kWinogradInput), both(kWinogradOutput), both(3), both(1), both(1), both(0), both(0)};
+}
 
-struct WinogradConvolution::Points {
+// A row of numbers for each point of each tile.
+struct Points {
   float* at(int64_t tile, int64_t point = 0) const {
     return data + (tile * kWinogradPoints + point) * stride;
   }
 
-  int64_t first_tile, tiles;
   float* data;
   int64_t stride;
+};
+
+}  // namespace
+
+struct WinogradConvolution::Batch {
+  int64_t first_tile, tiles;
+  Points inputs, products;
+  /// Such a tile has its pixels in the place of its inputs' points.
+  bool is_direct[kTilesAtOnce];
 };
 
 bool WinogradConvolution::pays(const Shape& y) {
@@ -72,10 +87,24 @@ bool WinogradConvolution::pays(const Shape& y) {
   return tiles >= kFewestTiles && 2 * pixels >= tiles * kWinogradOutput * kWinogradOutput;
 }
 
-WinogradConvolution::WinogradConvolution(const Tensor& w, simd::MapFunction activation)
-    : channels_(w.dim(1)), filters_(w.dim(0)), activation_(activation), zeros_(channels_) {
+WinogradConvolution::WinogradConvolution(const Tensor& w, DirectConvolution direct,
+                                         simd::MapFunction activation)
+    : channels_(w.dim(1)),
+      filters_(w.dim(0)),
+      activation_(activation),
+      direct_(std::move(direct)),
+      tile_patches_(tile_window(), 1, channels_, 1),
+      zeros_(channels_),
+      gains_(channels_) {
   constexpr int kTaps = 9;
   const int64_t pairs = filters_ * channels_;
+  const float* taps = w.data<float>();
+  for (int64_t filter = 0; filter < filters_; ++filter) {
+    for (float& gain : gains_) {
+      gain += std::inner_product(taps, taps + kTaps, taps, 0.0f);
+      taps += kTaps;
+    }
+  }
   std::vector<float> transformed(kWinogradInput * pairs);
   for (int row = 0; row < kWinogradInput; ++row) {
     float mixture[kWinogradInput][kTaps];
@@ -99,97 +128,107 @@ WinogradConvolution::WinogradConvolution(const Tensor& w, simd::MapFunction acti
   }
 }
 
-bool WinogradConvolution::run(const KernelContext& c, const Window& window) const {
+void WinogradConvolution::run(const KernelContext& c, const Window& window) const {
   const int64_t tiles = tile_count(c.output().shape()), threads = thread_limit();
   // Threads take whole batches of tiles if there are enough, and else share each stage of one.
   const int64_t takers = tiles >= threads * kTilesAtOnce / 2 ? threads : 1;
   const int64_t batches = pieces_for(tiles, takers * kTilesAtOnce) * takers;
-  std::atomic<bool> finite = true;
-  parallel_tasks(static_cast<int>(takers), [&](int task) {
-    for (int64_t batch = batches * task / takers; batch < batches * (task + 1) / takers; ++batch) {
-      const int64_t first = tiles * batch / batches;
-      if (!run_tiles(c, window, first, tiles * (batch + 1) / batches - first)) finite = false;
-    }
-  });
-  return finite;
-}
-
-bool WinogradConvolution::run_tiles(const KernelContext& c, const Window& window, int64_t first,
-                                    int64_t count) const {
   // A cache line between the points keeps them out of one another's cache sets.
   const int64_t in_stride = channels_ + 16, out_stride = filters_ + 16;
-  static thread_local ThreadMemory memory;
-  float* data = memory.floats(count * kWinogradPoints * (in_stride + out_stride));
-  const Points inputs{first, count, data, in_stride};
-  const Points products{first, count, inputs.at(count), out_stride};
-  transform_input(c.input(Left).data<float>(), window, inputs);
-  multiply_points(inputs, products);
-  return transform_output(c, window, products);
+  parallel_tasks(static_cast<int>(takers), [&](int task) {
+    for (int64_t i = batches * task / takers; i < batches * (task + 1) / takers; ++i) {
+      const int64_t first = tiles * i / batches, count = tiles * (i + 1) / batches - first;
+      static thread_local ThreadMemory memory;
+      const Points inputs{memory.floats(count * kWinogradPoints * (in_stride + out_stride)),
+                          in_stride};
+      Batch batch{first, count, inputs, {inputs.at(count), out_stride}};
+      transform_input(c.input(Left).data<float>(), window, batch);
+      multiply_points(batch);
+      transform_output(c, window, batch);
+    }
+  });
 }
 
 void WinogradConvolution::transform_input(const float* x, const Window& window,
-                                          const Points& inputs) const {
+                                          Batch& batch) const {
   const int64_t height = window.input[0], width = window.input[1];
-  parallel_for(inputs.tiles, kWinogradPoints * channels_, [&](int64_t begin, int64_t end) {
+  parallel_for(batch.tiles, kWinogradPoints * channels_, [&](int64_t begin, int64_t end) {
     for (int64_t tile = begin; tile < end; ++tile) {
-      const Corner corner(window, inputs.first_tile + tile);
+      const Place place(window, batch.first_tile + tile);
       const float* pixels[kWinogradPoints];
       for (int i = 0; i < kWinogradPoints; ++i) {
-        const int64_t row = corner.top + i / kWinogradInput - window.pads_begin[0];
-        const int64_t column = corner.left + i % kWinogradInput - window.pads_begin[1];
+        const int64_t row = place.top + i / kWinogradInput - window.pads_begin[0];
+        const int64_t column = place.left + i % kWinogradInput - window.pads_begin[1];
         const bool inside = 0 <= row && row < height && 0 <= column && column < width;
-        pixels[i] = inside ? x + ((corner.image * height + row) * width + column) * channels_
+        pixels[i] = inside ? x + ((place.image * height + row) * width + column) * channels_
                            : zeros_.data();
       }
-      simd::winograd_input(pixels, channels_, inputs.at(tile), inputs.stride);
+      float* points = batch.inputs.at(tile);
+      batch.is_direct[tile] = !simd::winograd_input({.pixels = pixels,
+                                                     .channels = channels_,
+                                                     .gains = gains_.data(),
+                                                     .rows = place.rows,
+                                                     .columns = place.columns,
+                                                     .points = points,
+                                                     .stride = batch.inputs.stride});
+      for (int i = 0; batch.is_direct[tile] && i < kWinogradPoints; ++i)
+        std::copy_n(pixels[i], channels_, points + i * channels_);
     }
   });
 }
 
-void WinogradConvolution::multiply_points(const Points& inputs, const Points& products) const {
-  const int64_t cost = inputs.tiles * channels_ * filters_ / 8;
+void WinogradConvolution::multiply_points(const Batch& batch) const {
+  const int64_t cost = batch.tiles * channels_ * filters_ / 8;
   parallel_for(kWinogradPoints, cost, [&](int64_t begin, int64_t end) {
     for (int64_t point = begin; point < end; ++point) {
-      multiply({.m = inputs.tiles,
+      multiply({.m = batch.tiles,
                 .n = filters_,
                 .k = channels_,
-                .a = {inputs.at(0, point), kWinogradPoints * inputs.stride, 1},
+                .a = {batch.inputs.at(0, point), kWinogradPoints * batch.inputs.stride, 1},
                 .packed_b = weights_[point].get(),
-                .c = products.at(0, point),
-                .c_stride = kWinogradPoints * products.stride,
+                .c = batch.products.at(0, point),
+                .c_stride = kWinogradPoints * batch.products.stride,
                 .next_packed_b = weights_[(point + 1) % kWinogradPoints].get()});
     }
   });
 }
 
-bool WinogradConvolution::transform_output(const KernelContext& c, const Window& window,
-                                           const Points& products) const {
+void WinogradConvolution::transform_output(const KernelContext& c, const Window& window,
+                                           const Batch& batch) const {
   const int64_t height = window.output[0], width = window.output[1];
   const bool clamps = activation_.op == simd::MapOp::Clamp;
-  std::atomic<bool> finite = true;
-  parallel_for(products.tiles, kWinogradPoints * filters_, [&](int64_t begin, int64_t end) {
+  parallel_for(batch.tiles, kWinogradPoints * filters_, [&](int64_t begin, int64_t end) {
     for (int64_t tile = begin; tile < end; ++tile) {
-      const Corner corner(window, products.first_tile + tile);
-      const int64_t at = ((corner.image * height + corner.top) * width + corner.left) * filters_;
-      const simd::WinogradOutput out{
-          .points = products.at(tile),
-          .stride = products.stride,
-          .channels = filters_,
-          .y = c.output().data<float>() + at,
-          .y_row_stride = width * filters_,
-          .rows = static_cast<int>(std::min<int64_t>(kWinogradOutput, height - corner.top)),
-          .columns = static_cast<int>(std::min<int64_t>(kWinogradOutput, width - corner.left)),
-          .bias = floats_or_null(c, Bias),
-          .residual = floats_or_null(c, Residual, at),
-          .low = clamps ? activation_.alpha : -INFINITY,
-          .high = clamps ? activation_.beta : INFINITY};
-      if (!simd::winograd_output(out)) finite = false;
-      for (int row = 0; !clamps && row < out.rows; ++row) {
-        simd::map_in_place(activation_, out.y + row * out.y_row_stride, out.columns * filters_);
+      const Place place(window, batch.first_tile + tile);
+      const int64_t at = ((place.image * height + place.top) * width + place.left) * filters_;
+      const simd::WinogradOutput out{.points = batch.products.at(tile),
+                                     .stride = batch.products.stride,
+                                     .channels = filters_,
+                                     .y = c.output().data<float>() + at,
+                                     .y_row_stride = width * filters_,
+                                     .rows = place.rows,
+                                     .columns = place.columns,
+                                     .bias = floats_or_null(c, Bias),
+                                     .residual = floats_or_null(c, Residual, at),
+                                     .low = clamps ? activation_.alpha : -INFINITY,
+                                     .high = clamps ? activation_.beta : INFINITY};
+      const bool is_direct = batch.is_direct[tile];
+      float* sums = batch.products.at(tile);
+      if (is_direct) {
+        direct_.run(tile_patches_, batch.inputs.at(tile), out.bias, nullptr, {}, sums);
+      } else {
+        simd::winograd_output(out);
+      }
+      for (int row = 0; row < out.rows && (is_direct || !clamps); ++row) {
+        const int64_t offset = row * out.y_row_stride, count = out.columns * filters_;
+        if (is_direct) {
+          std::copy_n(sums + row * kWinogradOutput * filters_, count, out.y + offset);
+          if (out.residual) simd::add_in_place(out.y + offset, out.residual + offset, count);
+        }
+        simd::map_in_place(activation_, out.y + offset, count);
       }
     }
   });
-  return finite;
 }
 
 }  // namespace plait::cpu

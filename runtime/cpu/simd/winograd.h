@@ -12,8 +12,23 @@ constexpr float kNearPoint = 0.625f, kFarPoint = 1.5f;
 constexpr int kWinogradInput = 6, kWinogradOutput = 4;
 constexpr int kWinogradPoints = kWinogradInput * kWinogradInput;
 
-/// From a tile's 36 pixels, row by row, to its 36 points, which are `stride` floats apart.
-void winograd_input(const float* const* pixels, int64_t channels, float* points, int64_t stride);
+struct WinogradInput {
+  /// The tile's 36 pixels, row by row.
+  const float* const* pixels;
+  int64_t channels;
+  /// For each channel, the sum of the squares of the weights that it meets.
+  const float* gains;
+  /// How many of the tile's outputs lie inside the image.
+  int rows, columns;
+  /// Its 36 points, which are `stride` floats apart.
+  float* points;
+  int64_t stride;
+};
+
+/// From pixels to points. Each point mixes the whole tile, so every output's rounding error follows
+/// the tile's largest pixels. Returns false if those dwarf some output's own window, or are not
+/// finite: such a tile must be computed directly.
+bool winograd_input(const WinogradInput& tile);
 
 struct WinogradOutput {
   const float* points;
@@ -28,7 +43,7 @@ struct WinogradOutput {
   float low, high;
 };
 
-/// y = clamp(the tile + bias + residual). Returns false if the tile is not finite.
-bool winograd_output(const WinogradOutput& tile);
+/// y = clamp(the tile + bias + residual).
+void winograd_output(const WinogradOutput& tile);
 
 }  // namespace plait::cpu::simd

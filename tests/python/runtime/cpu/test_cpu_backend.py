@@ -104,12 +104,42 @@ def test_winograd(seed):
     assert uses_winograd(g)
 
 
-def test_winograd_keeps_an_infinity_to_its_own_windows():
+@pytest.mark.parametrize("outlier", [1e3, -1e6, 1e30, np.inf, np.nan])
+@pytest.mark.parametrize("channels", [slice(None), 5])
+@pytest.mark.parametrize("pad", [0, 1, 2])
+def test_winograd_keeps_an_outlier_to_its_own_windows(outlier, channels, pad):
     g = Graph()
-    image = g.array(1, 32, 16, 16)
-    image[0, 5, 6, 7] = np.inf
-    g.check(g.b.conv(g.feed(image), g.weight(32, 32, 3, 3)))
+    image = g.array(37, 33, 13, 15)
+    for i in range(36):  # each place in a tile, and the last tiles' overhang
+        image[i, channels, 7 + i // 6, 9 + i % 6] = outlier
+    y = g.b.conv(g.feed(image), g.weight(35, 33, 3, 3), g.weight(35), pads=[pad] * 4)
+    y = [g.b.relu, g.b.leaky_relu, g.b.identity][pad](y + g.input(*y.shape))
+    model = g.build([y])
     assert uses_winograd(g)
+    (got,), (expected,) = (
+        plait.Session(model, optimize=o).run(g.feeds).values() for o in (True, False)
+    )
+    marked = np.pad(image[:, 5] != np.clip(image[:, 5], -99, 99), [(0, 0), (pad, pad), (pad, pad)])
+    holds_it = np.lib.stride_tricks.sliding_window_view(marked, (3, 3), (1, 2)).any((-2, -1))
+    outside = np.broadcast_to(~holds_it[:, None], got.shape)
+    scale = np.abs(expected[outside]).max()
+    np.testing.assert_allclose(got[outside], expected[outside], 0, 1e-5 * scale)
+    size = np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max()
+    np.testing.assert_allclose(got[~outside], expected[~outside], 0, 1e-5 * size)
+
+
+def test_winograd_finds_an_outlier_beside_a_large_channel_that_counts_for_little():
+    g = Graph()
+    image, w = g.array(1, 32, 16, 16), g.array(32, 32, 3, 3)
+    image[:, 0] *= 1e6
+    w[:, 0] /= 1e6
+    clean = image.copy()
+    image[0, 1, 6, 6] = 1e6
+    g.b.output("y", g.b.conv(g.b.input("x", "float32", image.shape), w))
+    assert uses_winograd(g)
+    got, expected = (plait.Session(g.b.build()).run({"x": x})["y"] for x in (image, clean))
+    got[..., 4:7, 4:7] = expected[..., 4:7, 4:7]
+    np.testing.assert_allclose(got, expected, 0, 1e-5 * np.abs(expected).max())
 
 
 def test_winograd_leaves_whole_numbers_exact():
