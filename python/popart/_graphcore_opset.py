@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence, Sized
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 
 from popart._enums import DataType, InitType, ReductionType, ScatterReduction
 from popart._errors import needs_ipu, require
 from popart._protos import GRAPHCORE, formal_inputs
-from popart._recording import Recording
+from popart._recording import Recorder, Recording
 from popart._tensor_info import to_data_type
-
-if TYPE_CHECKING:
-    from popart._builder import Builder
 
 Ids: TypeAlias = Sequence[str]
 Ints: TypeAlias = Sequence[int]
@@ -154,7 +151,7 @@ class AiGraphcoreOpset:
         self,
         args: Ids,
         num_outputs: int,
-        callee: Builder,
+        callee: Recorder,
         debugName: str = "",
         *,
         debugContext: str = "",
@@ -223,7 +220,7 @@ class AiGraphcoreOpset:
         maxSequenceLengths: Ints,
         resultSize: int,
         callbackBatchSize: int,
-        callback: Builder,
+        callback: Recorder,
         debugContext: str = "",
     ) -> str:
         return self._add(

@@ -5,12 +5,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from popart._errors import require
-from popart._recording import Recording
+from popart._recording import Recorder
 
 
-class Hints:
-    _graph: Recording
-
+class Hints(Recorder):
     @contextmanager
     def _open(self, hint: str, value: object) -> Iterator[None]:
         outer = self._graph.open_hints

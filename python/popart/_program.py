@@ -11,7 +11,7 @@ import plait
 from popart import _protos
 from popart._data_flow import reservedGradientPrefix
 from popart._errors import popart_exception, popart_runtime_error, require
-from popart._lowering import KEY_INPUT, Tensor, gradient_ancestors, main_scope
+from popart._lowering import KEY_INPUT, Tensor, add_node, gradient_ancestors, main_scope
 from popart._options import SessionOptions
 from popart._tensor_info import Array, InputShapeInfo, TensorInfo, to_numpy_type
 
@@ -51,7 +51,7 @@ class Program:
         self._add_inputs(graph, shapes, _needed_ids(graph, {*anchors, *roots, loss or ""}))
         self._add_weights()
         for node in graph.node:
-            self._scope.add_node(node)
+            add_node(self._scope, node)
 
         self._loss = None if loss is None else self._checked_loss(loss)
         reached = gradient_ancestors(self._loss) if self._loss else set()

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from popart import _protos
 from popart._errors import NegativeSize, popart_exception, require
-from popart._lowering import Scope, Tensor, main_scope
+from popart._lowering import Scope, Tensor, add_node, main_scope
 from popart._protos import DEFAULT_OPSET, GRAPHCORE, ONNX
 from popart._tensor_info import Array, TensorInfo
 
@@ -224,13 +224,13 @@ class _Inferred:
         self._inputs, self._weights = len(graph.input), len(graph.initializer)
         for node in graph.node[self._nodes :]:
             with contextlib.suppress(popart_exception):
-                scope.add_node(node)
+                add_node(scope, node)
         self._nodes = len(graph.node)
 
     def add(self, node: onnx.NodeProto) -> None:
         """Lowers the node that the graph is about to get."""
         try:
-            self.scope.add_node(node)
+            add_node(self.scope, node)
         except NegativeSize as error:
             raise popart_exception(*error.args) from None
         except popart_exception:
@@ -258,3 +258,9 @@ def _prefix_ids(body: onnx.GraphProto, prefix: str) -> None:
         for node in graph.node:
             node.input[:] = [prefix + id if id in own else id for id in node.input]
             node.output[:] = [prefix + id if id in own else id for id in node.output]
+
+
+class Recorder:
+    """What the opsets and the hints need of a Builder."""
+
+    _graph: Recording

@@ -9,11 +9,12 @@ from popart._lowering import (
     resizing,
     selection,
 )
+from popart._lowering.nodes import add_node
 from popart._lowering.scope import KEY_INPUT, Lowering, Scope
 from popart._lowering.tensors import Tensor, gradient_ancestors
 from popart._options import SessionOptions
 
-__all__ = ["KEY_INPUT", "Scope", "Tensor", "gradient_ancestors", "main_scope"]
+__all__ = ["KEY_INPUT", "Scope", "Tensor", "add_node", "gradient_ancestors", "main_scope"]
 
 _RULES = {
     **control_flow.RULES,

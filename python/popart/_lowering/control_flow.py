@@ -1,11 +1,13 @@
 """Ops with bodies. A body is lowered anew for each use, with the types of its arguments."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import onnx
 
 import plait
+from popart._lowering.nodes import add_body
 from popart._lowering.randomness import derived_key
 from popart._lowering.scope import Scope
 from popart._lowering.site import Outputs, Rule, Site, checked_axis
@@ -17,7 +19,7 @@ from popart._tensor_info import to_numpy_type
 def _call(site: Site) -> Outputs:
     site.is_pure = False
     arguments = [site.operand(i) for i in range(len(site.operands))]
-    return site.scope.inner().add_body(site.attribute("callee"), arguments)
+    return add_body(site.scope.inner(), site.attribute("callee"), arguments)
 
 
 def _body_scope(site: Site) -> Scope:
@@ -56,7 +58,7 @@ def _dependent(values: Sequence[plait.Value], sources: Sequence[Tensor]) -> list
 def _if(site: Site) -> Outputs:
     scopes = [_body_scope(site), _body_scope(site)]
     results = [
-        scope.add_body(site.attribute(name), [])
+        add_body(scope, site.attribute(name), [])
         for scope, name in zip(scopes, ("then_branch", "else_branch"), strict=True)
     ]
     branches = [
@@ -89,7 +91,7 @@ def _loop(site: Site) -> Outputs:
         _as_declared(inner, iteration, declared[0]),
         _as_declared(inner, condition, declared[1]),
     ]
-    results = scope.add_body(body, [*counters, *carried, *arguments[len(initial) :]])
+    results = add_body(scope, body, [*counters, *carried, *arguments[len(initial) :]])
     site.require(results, "the body needs the condition as an output")
     goes_on = inner.reshape(inner.cast(results[0].value, bool), [])
     sources = _carry(site, carried, results[1:])
@@ -114,8 +116,39 @@ def _padded_rows(b: plait.Builder, rows: plait.Value, shape: list[int]) -> plait
     return b.dynamic_update(b.init(shape, rows.dtype), [0], rows)
 
 
+def _without_axis(shape: Sequence[int], axis: int) -> list[int]:
+    return [*shape[:axis], *shape[axis + 1 :]]
+
+
+def _with_axis(scope: Scope, row: Tensor, axis: int) -> Tensor:
+    return Tensor(scope.b.unsqueeze(row.value, [axis]), sources=[row])
+
+
+def _like_state(scope: Scope, result: Tensor, state: Tensor) -> Tensor:
+    """A state that meets a slice gains the slice's axis of size 1, which it must not keep."""
+    before, after = shape_of(state.value), shape_of(result.value)
+    if before == after or [n for n in before if n != 1] != [n for n in after if n != 1]:
+        return result
+    return Tensor(scope.b.reshape(result.value, before), sources=[result])
+
+
+def _joined(b: plait.Builder, stack: plait.Value, axis: int) -> plait.Value:
+    """Merges the axis of the iterations with the next, which is that axis of each one's result."""
+    shape = shape_of(stack)
+    shape[axis : axis + 2] = [math.prod(shape[axis : axis + 2])]
+    return b.reshape(stack, shape, allowzero=True)
+
+
 def _scan_tensors(site: Site, operands: Sequence[Tensor], attrs: dict[str, object]) -> list[Tensor]:
-    scope, count = _body_scope(site), site.attribute("num_scan_inputs")
+    """PopART's slices keep the scanned axis, with size 1, and its results are joined, not stacked.
+
+    A body that declares its slices without that axis was written for ONNX's meaning, and gets it.
+    """
+    scope, body, count = (
+        _body_scope(site),
+        site.attribute("body"),
+        site.attribute("num_scan_inputs"),
+    )
     site.require(0 < count <= len(operands), f"cannot scan {count} of its inputs")
     # The random key is one more state, which changes with each iteration.
     scope.key = scope.b.input("", np.uint64, [])
@@ -123,17 +156,40 @@ def _scan_tensors(site: Site, operands: Sequence[Tensor], attrs: dict[str, objec
     states = [_formal(scope, tensor) for tensor in operands[:-count]]
     axes = site.attrs.get("scan_input_axes") or [0] * count
     site.require(len(axes) == count, f"scan_input_axes needs {count} entries")
-    slices = []
-    for tensor, axis in zip(operands[-count:], axes, strict=True):
-        shape = shape_of(tensor.value)
-        del shape[checked_axis(axis, len(shape))]
-        slices.append(_formal(scope, tensor, shape))
-    results = scope.add_body(site.attribute("body"), [*states, *slices])
+    shapes = [shape_of(tensor.value) for tensor in operands[-count:]]
+    axes = [checked_axis(axis, len(shape)) for axis, shape in zip(axes, shapes, strict=True)]
+    rows = list(map(_without_axis, shapes, axes))
+    slices = [_formal(scope, *pair) for pair in zip(operands[-count:], rows, strict=True)]
+    declared = map(declared_info, formal_inputs(body)[len(states) :])
+    keeps_axis = not any(
+        row and info and info.shape() == row for info, row in zip(declared, rows, strict=False)
+    )
+    if keeps_axis:
+        slices = [_with_axis(scope, *pair) for pair in zip(slices, axes, strict=True)]
+
+    results = add_body(scope, body, [*states, *slices])
+    results[: len(states)] = [_like_state(scope, *p) for p in zip(results, states, strict=False)]
     sources = _carry(site, states, results)
+    scanned = results[len(states) :]
+    output_axes = site.attrs.get("scan_output_axes") or [0] * len(scanned)
+    site.require(len(output_axes) == len(scanned), f"scan_output_axes needs {len(scanned)} entries")
+    if keeps_axis:
+        output_axes = [
+            checked_axis(axis, max(len(shape_of(result.value)), 1))
+            for axis, result in zip(output_axes, scanned, strict=True)
+        ]
     closed = _close(scope, [next_key, *(tensor.value for tensor in results)])
     inputs = [site.scope.key, *(tensor.value for tensor in operands)]
-    attrs = {**attrs, "body": closed, "num_scan_inputs": count}
-    return _dependent(site.engine_op("Scan", inputs, attrs, 1 + len(results))[1:], sources)
+    attrs = {
+        **attrs,
+        "body": closed,
+        "num_scan_inputs": count,
+        "scan_output_axes": output_axes or None,
+    }
+    values = site.engine_op("Scan", inputs, attrs, 1 + len(results))[1:]
+    for position, axis in enumerate(output_axes if keeps_axis else [], len(states)):
+        values[position] = _joined(site.b, values[position], axis)
+    return _dependent(values, sources)
 
 
 def _scan_each_sample(site: Site) -> Outputs:
@@ -165,7 +221,7 @@ def _packed_data_block(site: Site) -> Outputs:
         _formal(scope, site.operand(3 * i), [batch, length, *site.shape(3 * i)[1:]])
         for i, length in enumerate(site.attribute("maxSequenceLengths"))
     ]
-    results = scope.add_body(site.attribute("callback"), formals)
+    results = add_body(scope, site.attribute("callback"), formals)
     values = site.standard(callback=_close(scope, [tensor.value for tensor in results]))
     return [Tensor(value, sources=results) for value in values]
 

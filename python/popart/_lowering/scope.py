@@ -1,21 +1,17 @@
-"""Lowers the nodes of one graph, each by the rule for its op."""
+"""What is known while a graph is lowered: its tensors, and those of the graphs around it."""
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
 import plait
-from popart._errors import popart_exception, require
-from popart._lowering.site import Rule, Site
+from popart._errors import popart_exception
 from popart._lowering.tensors import Tensor
 from popart._options import SessionOptions
-from popart._protos import formal_inputs, opset_of_body
 from popart._tensor_info import Array, TensorInfo, to_numpy_type
 
 KEY_INPUT = "popart:random key"
@@ -24,7 +20,9 @@ KEY_INPUT = "popart:random key"
 class Lowering:
     """What all the scopes of a model share."""
 
-    def __init__(self, rules: Mapping[str, Rule], options: SessionOptions, training: bool) -> None:
+    def __init__(
+        self, rules: Mapping[str, Callable[..., Any]], options: SessionOptions, training: bool
+    ) -> None:
         self.rules = rules
         self.options = options
         self.training = training
@@ -67,45 +65,3 @@ class Scope:
 
     def constant(self, array: Array) -> Tensor:
         return Tensor(self.b.constant(array), evaluate=lambda: array)
-
-    def add_body(self, body: onnx.GraphProto, arguments: Sequence[Tensor]) -> list[Tensor]:
-        """Lowers a body. Formal inputs beyond the arguments stand for outer tensors of their id."""
-        self.opset = opset_of_body(body) or self.opset
-        formals = formal_inputs(body)
-        require(
-            len(arguments) <= len(formals),
-            f"The body '{body.name}' has {len(formals)} inputs, but is given {len(arguments)}",
-        )
-        self.tensors.update(zip((formal.name for formal in formals), arguments, strict=False))
-        for stored in body.initializer:
-            self.tensors[stored.name] = self.constant(numpy_helper.to_array(stored))
-        for node in body.node:
-            self.add_node(node)
-        return [self.find(output.name) for output in body.output]
-
-    def add_node(self, node: onnx.NodeProto) -> None:
-        operands = [self.find(id) if id else None for id in node.input]
-        site = Site(self, node, operands)
-        results = site.lower()
-        if site.is_pure and all(operand.evaluate for operand in operands if operand):
-            evaluate_all = _evaluator(self, node, operands)
-            for position, result in enumerate(results):
-                result.evaluate = result.evaluate or functools.partial(evaluate_all, position)
-        self.tensors.update(pair for pair in zip(node.output, results, strict=False) if pair[0])
-
-
-def _evaluator(
-    home: Scope, node: onnx.NodeProto, operands: Sequence[Tensor | None]
-) -> Callable[[int], Array]:
-    """Gives a node's outputs by position. When first asked, it runs the node on its own."""
-
-    @functools.cache
-    def outputs() -> list[Array]:
-        scope = Scope(Lowering(home.lowering.rules, home.lowering.options, False), home.opset)
-        constants = [scope.constant(t.evaluate()) if t and t.evaluate else None for t in operands]
-        for position, result in enumerate(Site(scope, node, constants).lower()):
-            scope.b.output(str(position), result.value)
-        session = plait.Session(scope.b.build(), optimize=False)
-        return list(session.run({KEY_INPUT: np.uint64(0)}).values())
-
-    return lambda position: outputs()[position]

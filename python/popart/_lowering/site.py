@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -13,12 +13,10 @@ from onnx import helper
 
 import plait
 from popart._errors import NegativeSize, popart_exception, require
+from popart._lowering.scope import Scope
 from popart._lowering.tensors import Tensor, shape_of
 from popart._protos import ONNX, attribute_value, make_attribute, schema_of
 from popart._tensor_info import Array, DType, is_float, spaced, to_data_type
-
-if TYPE_CHECKING:
-    from popart._lowering.scope import Scope
 
 # A rule gives the node's outputs. A plain Value depends on all the inputs that the rule did not
 # rule out; a Tensor says for itself what it depends on.

@@ -348,3 +348,45 @@ def test_strided_channel_grouping(check, op_tester):
         [floats(2, 4, 3), floats(4), floats(4)],
         reference,
     )
+
+
+def scan(b, ids, count, step, **attributes):
+    """step(body, *formals) gives the body's outputs."""
+    body = b.createSubgraphBuilder()
+    results = step(body, *(body.addUntypedInputTensor() for _ in ids))
+    for result in results:
+        body.addOutputTensor(result)
+    return b.aiOnnx.scan(ids, len(results), body, count, **attributes)
+
+
+def test_scan_zips(check):
+    def build(b, x, y):
+        return scan(b, [x, y], 2, lambda body, *pair: [body.aiOnnx.concat(pair, 0)])[0]
+
+    check(build, np.float32([[0, 2], [1, 3]]), lambda x, y: torch.stack([x, y], 1).flatten())
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("backwards", [0, 1])
+def test_scan_keeps_the_scanned_axis_and_joins_along_it(check, axis, backwards):
+    def twice(body, part):
+        return [body.aiOnnx.concat([part, body.aiOnnx.mul([part, part])], axis)]
+
+    def build(b, x):
+        axes = {"scan_input_axes": [axis], "scan_output_axes": [axis]}
+        return scan(b, [x], 1, twice, scan_output_directions=[backwards], **axes)[0]
+
+    def reference(x):
+        parts = [torch.cat([part, part * part], axis) for part in x.split(1, axis)]
+        return torch.cat(parts[:: 1 - 2 * backwards], axis)
+
+    check(build, [floats(2, 3, 4)], reference, opsets=OPSET_11)
+
+
+@pytest.mark.parametrize("state_shape", [(1, 2), (2,)])
+def test_scan_carries_a_state_with_or_without_the_axis(check, state_shape):
+    def build(b, first, rows):
+        return scan(b, [first, rows], 1, lambda body, *pair: [body.aiOnnx.add(pair)] * 2)[1]
+
+    arrays = [np.ones(state_shape, np.float32), np.float32([[1, 2], [3, 4], [5, 6]])]
+    check(build, arrays, lambda first, rows: first + rows.cumsum(0))
