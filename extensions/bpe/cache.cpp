@@ -3,9 +3,12 @@
 #include <plait/op/check.h>
 #include <zlib.h>
 
+#include <algorithm>
+#include <filesystem>
 #include <map>
 
 #include "bpe/text_reader.h"
+#include "bpe/vocabulary.h"
 
 namespace plait::bpe {
 namespace {
@@ -59,6 +62,18 @@ std::optional<std::string> Cache::read(std::string_view name, std::string_view s
   std::string text = text_or_nothing(path_in(folder_, name));
   if (digest_of(text) != entry.digest) return std::nullopt;
   return text;
+}
+
+void Cache::require_spared(const std::string& input) const {
+  namespace fs = std::filesystem;
+  std::error_code missing;
+  const fs::path real = fs::canonical(input, missing);
+  bool is_replaced = std::ranges::count(kVocabularyFiles, real.filename().string()) > 0 &&
+                     fs::equivalent(real.parent_path().parent_path(), folder_, missing);
+  for (const std::string_view name : {kManifest, kCounts, kSegmentations})
+    is_replaced |= fs::equivalent(input, fs::path(folder_) / name, missing);
+  require(!is_replaced, "writing to '{}' would replace the input '{}'; choose another folder",
+          folder_, input);
 }
 
 void Cache::write(const std::vector<File>& files, std::string_view source) const {

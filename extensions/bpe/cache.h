@@ -27,6 +27,8 @@ class Cache {
   std::string source_of(std::string_view name) const;
   /// The file's text, if it was made from this source and has not changed since.
   std::optional<std::string> read(std::string_view name, std::string_view source) const;
+  /// Throws if the input is one of the files that training writes here, under any name.
+  void require_spared(const std::string& input) const;
   void write(const std::vector<File>& files, std::string_view source) const;
 
  private:

@@ -4,24 +4,13 @@
 #include <plait/bpe.h>
 #include <plait/op/parallel.h>
 
+#include <atomic>
 #include <mutex>
 
+#include "bpe/corpus_files.h"
 #include "bpe/text_reader.h"
 
 namespace plait::bpe {
-
-enum class Format { Parquet, JsonLines, Text };
-
-struct CorpusFile {
-  std::string path;
-  Format format;
-  int64_t size = 0;
-  /// Changes whenever the file does. Empty for a pipe, which is never the same twice.
-  std::string stamp;
-};
-
-/// In the order of their names. It is an error if there are none.
-std::vector<CorpusFile> list_files(const Corpus& corpus, const Progress& progress);
 
 /// Hands out a corpus in pieces, to any number of threads.
 class CorpusReader {
@@ -31,6 +20,8 @@ class CorpusReader {
   /// Calls visit(document) for each document of the next piece. Returns how much of the corpus had
   /// been read with it, from 0 to 1, or nothing if no piece was left.
   std::optional<double> read_piece(Callback<std::string_view> visit);
+  /// Of the JSON Lines that have been read.
+  int64_t rows_without_column() const { return rows_without_column_; }
 
  private:
   struct Piece {
@@ -47,6 +38,7 @@ class CorpusReader {
   const std::vector<CorpusFile> files_;
   double total_bytes_ = 0;
 
+  std::atomic<int64_t> rows_without_column_ = 0;
   std::mutex mutex_;
   size_t current_ = 0;
   double finished_bytes_ = 0;

@@ -83,6 +83,8 @@ WordCounts count_files(const Corpus& corpus, std::vector<CorpusFile> files, int 
                        const Progress& progress) {
   CorpusReader reader(corpus, std::move(files));
   WordCounts counts = sorted(tally_words(reader, threads, progress));
+  if (const int64_t rows = reader.rows_without_column(); rows > 0)
+    report_outcome(progress, "left out {} rows that lack the column '{}'", rows, corpus.column);
   require(counts.words.size() > 0, "the corpus '{}' holds no text", corpus.path);
   report_outcome(progress, "counted {} words, {} of them distinct",
                  std::reduce(counts.counts.begin(), counts.counts.end()), counts.words.size());
@@ -124,13 +126,10 @@ WordCounts cached_counts(const Corpus& corpus, const Cache& cache, int threads,
   }
 
   std::vector<CorpusFile> files = list_files(corpus, progress);
-  const std::string counts_path = full_path(path_in(cache.folder(), Cache::kCounts));
   std::string stamps;
   bool has_pipe = false;
   for (const CorpusFile& file : files) {
-    require(full_path(file.path) != counts_path,
-            "the word counts would replace '{}' of the corpus; choose another folder for them",
-            file.path);
+    cache.require_spared(file.path);
     stamps += file.stamp + '\0';
     has_pipe |= file.stamp.empty();
   }

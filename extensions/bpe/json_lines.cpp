@@ -136,26 +136,32 @@ std::string_view unquoted(std::string_view source, std::string& buffer) {
 
 }  // namespace
 
-void for_each_json_document(const Lines& lines, const std::string& path, std::string_view column,
-                            Callback<std::string_view> visit) {
+int64_t for_each_json_document(const Lines& lines, const std::string& path, std::string_view column,
+                               Callback<std::string_view> visit) {
+  const std::string lower_column = ascii_lower(column);
   bool has_column = lines.first_number > 1;
+  int64_t rows_without_column = 0;
   std::vector<std::string> others;
   std::string buffer;
-  const auto visit_member = [&](std::string_view key, std::string_view value) {
-    const std::string_view name = unquoted(key, buffer);
-    if (name != column) {
+  const auto read_row = [&](std::string_view line) {
+    std::string_view found;
+    bool has_members = false;
+    RowScanner(line).scan([&](std::string_view key, std::string_view value) {
+      has_members = true;
+      const std::string_view name = unquoted(key, buffer);
+      if (name == column || (found.empty() && ascii_lower(name) == lower_column)) found = value;
       const bool is_listed = has_column || std::ranges::find(others, name) != others.end();
       if (!is_listed && others.size() < kMaxListedColumns) others.emplace_back(name);
-      return;
-    }
-    has_column = true;
-    if (value == "null" || value == "NaN") return;
-    require(value[0] == '"', "the column '{}' needs strings, got {}", column, value.substr(0, 40));
-    visit(unquoted(value, buffer));
+    });
+    has_column |= !found.empty();
+    rows_without_column += has_members && found.empty();
+    if (found.empty() || found == "null" || found == "NaN") return;
+    require(found[0] == '"', "the column '{}' needs strings, got {}", column, found.substr(0, 40));
+    visit(unquoted(found, buffer));
   };
   const auto visit_row = [&](std::string_view line, int64_t number) {
     try {
-      RowScanner(line).scan(visit_member);
+      read_row(line);
     } catch (const Error& error) {
       fail("'{}', line {}: {}", path, number, std::string(error.what()));
     }
@@ -163,6 +169,7 @@ void for_each_json_document(const Lines& lines, const std::string& path, std::st
   for_each_line(lines.text, visit_row, lines.first_number);
   require(has_column || others.empty(), "'{}' has no column '{}'; its columns are {}", path, column,
           others);
+  return rows_without_column;
 }
 
 }  // namespace plait::bpe

@@ -9,9 +9,10 @@
 
 namespace plait::bpe {
 
-/// Calls visit(document) with each row's string in the column. A row that is null, or has null or
-/// nothing there, is skipped. But one of the file's first rows must have the column.
-void for_each_json_document(const Lines& lines, const std::string& path, std::string_view column,
-                            Callback<std::string_view> visit);
+/// Calls visit(document) with each row's string in the column, or else in one whose name differs
+/// only by capitals. Null rows and values are skipped. Returns how many rows lack the column, which
+/// one of the file's first rows must have.
+int64_t for_each_json_document(const Lines& lines, const std::string& path, std::string_view column,
+                               Callback<std::string_view> visit);
 
 }  // namespace plait::bpe

@@ -51,6 +51,13 @@ Entry parse_entry(std::string_view word, std::string_view morphs) {
   return entry;
 }
 
+// Such as "WORD" and "MORPHS", but not the entry for "words".
+bool is_heading(std::string_view word, std::string morphs) {
+  std::erase(morphs, ' ');
+  const std::string title = ascii_lower(word);
+  return (title == "word" || title == "words") && morphs != word;
+}
+
 void add_line(Lexicon& lexicon, std::string_view line) {
   require(is_utf8(line), "it is not UTF-8");
   const bool has_tab = line.find('\t') != line.npos;
@@ -62,9 +69,7 @@ void add_line(Lexicon& lexicon, std::string_view line) {
     word = unquoted(word);
     morphs = unquoted(morphs);
   }
-  const bool is_header = lexicon.cuts.empty() && (word == "word" || word == "Word") &&
-                         morphs.size() > word.size() && morphs.find(' ') == morphs.npos;
-  if (is_header) return;
+  if (lexicon.cuts.empty() && is_heading(word, morphs)) return;
   require(!word.empty(), "the word is missing");
 
   Entry entry = parse_entry(word, morphs);

@@ -44,6 +44,7 @@ Morfessor train_morfessor(const Corpus& corpus, const MorfessorOptions& options)
   const Lexicon known = options.lexicon.empty()
                             ? Lexicon()
                             : parse_lexicon(read_text(options.lexicon), options.lexicon);
+  if (!options.cache.empty()) Cache(options.cache).require_spared(options.lexicon);
   const WordCounts counts =
       options.cache.empty()
           ? count_words(corpus, options.threads, options.progress)

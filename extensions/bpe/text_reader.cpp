@@ -153,6 +153,14 @@ std::string_view take_field(std::string_view& text, char separator) {
   return field;
 }
 
+std::string ascii_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return lower;
+}
+
 std::optional<int64_t> parse_count(std::string_view text) {
   int64_t count = 0;
   const char* const end = text.data() + text.size();

@@ -63,6 +63,7 @@ void for_each_line(std::string_view text, const Visit& visit, int64_t first_numb
 
 /// Removes the text up to the first separator, and the separator, and returns that text.
 std::string_view take_field(std::string_view& text, char separator);
+std::string ascii_lower(std::string_view text);
 /// Empty unless the text is a number above 0.
 std::optional<int64_t> parse_count(std::string_view text);
 

@@ -80,6 +80,7 @@ std::vector<std::string> train(const Corpus& corpus, const std::string& out,
   const Segmenter segmenter = segmenter_of(options);
   const Progress& progress = options.progress;
   const Cache cache(out);
+  cache.require_spared(options.lexicon.empty() ? options.morfessor : options.lexicon);
   const WordCounts counts = cached_counts(corpus, cache, options.threads, progress);
 
   MorphStarts starts;

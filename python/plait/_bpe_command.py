@@ -36,11 +36,27 @@ def _train(arguments: argparse.Namespace) -> None:
     print(*folders, sep="\n")
 
 
+def _would_replace(out: Path, source: Path) -> bool:
+    """Whether `out` is the file `source`, or one in that folder other than an earlier model."""
+    if not out.is_file() or not source.exists():
+        return False
+    if not source.is_dir():
+        return out.samefile(source)
+    try:
+        bpe.Morfessor(out)
+    except plait.Error:
+        return any(path.is_file() and out.samefile(path) for path in source.rglob("*"))
+    return False
+
+
 def _morfessor(arguments: argparse.Namespace) -> None:
     out = Path(arguments.out)
     # Found out now, and not after the training.
     if out.is_dir():
         raise plait.Error(f"--out needs the name of a file, but '{out}' is a folder")
+    for source in map(Path, filter(None, [arguments.corpus, arguments.lexicon])):
+        if _would_replace(out, source):
+            raise plait.Error(f"--out '{out}' would replace the input '{source}'")
     out.parent.mkdir(parents=True, exist_ok=True)
     model = bpe.train_morfessor(
         arguments.corpus,

@@ -19,6 +19,9 @@ def read_column(path: str, column: str) -> Iterator[tuple[Any, float]]:
     """
     with _opened(path) as file:
         schema = file.schema_arrow
+    namesakes = [name for name in schema.names if name.lower() == column.lower()]
+    if len(namesakes) == 1:
+        column = namesakes[0]
     if column not in schema.names:
         raise Error(
             f"'{path}' has no column '{column}'; its columns are [{', '.join(schema.names)}]"

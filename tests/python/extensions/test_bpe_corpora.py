@@ -5,6 +5,7 @@ import gzip
 import json
 import random
 import shutil
+import subprocess
 import sys
 
 import pyarrow
@@ -147,20 +148,68 @@ def test_columns_of_parquet(kind, count, tmp_path):
     assert count(tmp_path / "data", column="body") == count_by_hugging_face(filter(None, rows))
 
 
-def test_a_folder_gives_its_files_of_the_first_kind_that_it_has(count, tmp_path):
+def count_and_reports(corpus, out):
+    said = []
+    bpe.train(corpus, out, 256, progress=lambda text, fraction: said.append(text))
+    return read_counts(out), [text for text in said if text.startswith("left out")]
+
+
+def test_a_folder_is_read_whole_and_what_is_left_out_is_reported(tmp_path):
     folder = tmp_path / "corpus"
-    (folder / "inner.txt").mkdir(parents=True)
-    written(folder / "README.md", "never")
-    written(folder / "._0.parquet", "never")
-    write_rows(folder / "a.json", ["json"])
-    assert count(folder) == {"Ġjson": 1}
-    write_rows(folder / "b.jsonl", ["rows"])
-    written(folder / "c.txt", "text")
-    written(folder / "empty.txt", "")
-    assert count(folder) == {"Ġrows": 1, "Ġtext": 1}
-    shutil.copytree(DATA / "parquet", folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    corpus = {
+        "a.txt": "text",
+        "b.json": '{"text": "json"}',
+        "2024/05/c.jsonl": '{"text": "inner"}\n{"body": "never"}\n{"body": "never"}',
+        "AA/wiki_00": "bare",
+        "AA/wiki_01": '{"id": 1, "text": "rows"}',
+        "chapter.md": "markdown",
+        "empty.txt": "",
+    }
+    others = {
+        "README.txt": "never",
+        ".git/HEAD": "never",
+        "dataset_info.json": '{\n  "text": "never"\n}',
+        "logo.png": b"\x89PNG" + bytes(100),
+        "more.jsonl.zst": b"\x28\xb5\x2f\xfd....",
+        "lexicon.tsv": "never\tne ver",
+    }
+    for name, content in (corpus | others).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        written(folder / name, content)
+    (folder / "2024" / "circle").symlink_to(folder)
+    counts, reports = count_and_reports(folder, tmp_path / "out")
+    assert counts == count_by_hugging_face(["text json inner bare rows markdown"])
+    assert all(name.split("/")[0] in " ".join(reports) for name in others)
+    assert reports[len(others) :] == ["left out 2 rows that lack the column 'text'"]
+
+
+def test_files_beside_parquet_are_taken_for_notes(tmp_path):
+    folder = tmp_path / "corpus"
+    shutil.copytree(DATA / "parquet", folder / "train", copy_function=shutil.copyfile)
+    (folder / "train").chmod(0o755)
     pyarrow.parquet.write_table(pyarrow.table({"text": [None]}), folder / "nulls.parquet")
-    assert count(folder) == count_by_hugging_face(DOCUMENTS)
+    written(folder / "sources.txt", "never")
+    counts, reports = count_and_reports(folder, tmp_path / "out")
+    assert counts == count_by_hugging_face(DOCUMENTS)
+    assert reports == ["left out [sources.txt]: beside Parquet files"]
+
+
+def test_a_column_may_be_named_in_capitals(count, tmp_path):
+    rows = '{"TEXT": "a"}\n{"Text": "never", "text": "b"}\n{"text": "c", "TEXT": "never"}'
+    assert count(written(tmp_path / "a.jsonl", rows)) == count_by_hugging_face(["a b c"])
+    pyarrow.parquet.write_table(pyarrow.table({"TEXT": LINES}), tmp_path / "a.parquet")
+    assert count(tmp_path / "a.parquet") == COUNTS
+
+
+def test_no_output_replaces_an_input(tmp_path):
+    corpus = written(tmp_path / "corpus.txt", TEXT)
+    lexicon = written(tmp_path / "segments.tsv", "cats\tcat s")
+    with pytest.raises(plait.Error, match="would replace the input"):
+        bpe.train(corpus, tmp_path, 256, 1, lexicon=lexicon)
+    for source, out in [(corpus, corpus), (corpus, lexicon), (tmp_path, corpus)]:
+        line = ["plait-bpe", "morfessor", source, "--lexicon", lexicon, "--out", out]
+        assert "would replace" in subprocess.run(line, capture_output=True, text=True).stderr
+    assert (corpus.read_text(), lexicon.read_text()) == (TEXT, "cats\tcat s")
 
 
 def test_the_corpus_may_share_its_folder_with_the_output(tmp_path):
@@ -199,7 +248,7 @@ def test_a_bad_corpus_is_refused(name, content, message, count, tmp_path):
 
 
 def test_what_is_missing_is_named(count, tmp_path, monkeypatch):
-    with pytest.raises(plait.Error, match="has no .parquet, .jsonl or .txt files"):
+    with pytest.raises(plait.Error, match="has no Parquet, JSON Lines or text files"):
         count(tmp_path)
     with pytest.raises(plait.Error, match="absent.txt': No such file"):
         count(tmp_path / "absent.txt")
@@ -222,8 +271,10 @@ def test_what_is_missing_is_named(count, tmp_path, monkeypatch):
         "cafés\tcafé s\nčasy\tčas y",
         "# a comment\nword\tmorphs\tnote\n cafés \t café  s \tplural\n\t\nčasy\tčas y\nčasy\tčas y",
         '"cafés"\t"café s"\n"časy"\t"čas y"',
+        "WORD\tMORPHS\ncafés\tcafé s\nčasy\tčas y",
+        "Words\tTheir Morphs\ncafés\tcafé s\nčasy\tčas y",
     ],
-    ids=["spelled", "plain", "untidy", "quoted"],
+    ids=["spelled", "plain", "untidy", "quoted", "heading in capitals", "long heading"],
 )
 def test_forms_of_a_lexicon(lexicon, tmp_path):
     corpus = written(tmp_path / "corpus.txt", "cafés časy")
