@@ -138,11 +138,14 @@ void save(const BoundTrainer& self, const Path& path) {
   without_gil([&] { self.save(file); });
 }
 
-template <auto method>
-void call_with_checkpoint(BoundTrainer& self, const Path& path) {
-  Trainer& trainer = self;
+void save_checkpoint(BoundTrainer& self, const Path& path) {
   const std::string file = convert_arguments(self.is_distributed(), [&] { return to_path(path); });
-  without_gil([&] { (trainer.*method)(file); });
+  without_gil([&] { self.save_checkpoint(file); });
+}
+
+void load_checkpoint(BoundTrainer& self, const Path& path) {
+  const std::string file = convert_arguments(self.is_distributed(), [&] { return to_path(path); });
+  without_gil([&] { self.load_checkpoint(file); });
 }
 
 constexpr const char* kInitDoc =
@@ -217,9 +220,9 @@ loss is the mean of.)")
       .def("model", &Trainer::model, Unlocked(),
            "Return the model with the new weights, and any adapters merged in.")
       .def("save", save, "path"_a, "Write model() as an ONNX file.")
-      .def("save_checkpoint", call_with_checkpoint<&Trainer::save_checkpoint>, "path"_a,
+      .def("save_checkpoint", save_checkpoint, "path"_a,
            "Write all that it takes to go on as if training had never stopped.")
-      .def("load_checkpoint", call_with_checkpoint<&Trainer::load_checkpoint>, "path"_a,
+      .def("load_checkpoint", load_checkpoint, "path"_a,
            "Go on from a checkpoint of the same model and optimiser.");
 }
 

@@ -108,11 +108,14 @@ as ONNX's operator and TensorFlow do.)",
 }
 
 void bind_losses(nb::module_& m) {
-  bind_settings(m, "CrossEntropy",
-                "The mean cross-entropy of a model's logits against a new input of class numbers.",
-                required("logits", &CrossEntropy::logits), field("labels", &CrossEntropy::labels),
-                field("axis", &CrossEntropy::axis),
-                field("ignore_index", &CrossEntropy::ignore_index));
+  bind_settings<LastField::KeywordOnly>(
+      m, "CrossEntropy",
+      R"(The mean cross-entropy of a model's logits against a new input of class numbers.
+
+soft_labels: the labels are instead probabilities of the logits' type and shape, such as one-hot rows.)",
+      required("logits", &CrossEntropy::logits), field("labels", &CrossEntropy::labels),
+      field("axis", &CrossEntropy::axis), field("ignore_index", &CrossEntropy::ignore_index),
+      field("soft_labels", &CrossEntropy::soft_labels));
   bind_settings(m, "MeanSquaredError",
                 "The mean squared difference of a model's value and a new input of its shape.",
                 required("predictions", &MeanSquaredError::predictions),

@@ -143,6 +143,7 @@ void write_checkpoint(const std::string& path, Checkpoint checkpoint) {
   if (progress.learning_rate) {
     file.metadata["learning_rate"] = fmt::to_string(*progress.learning_rate);
   }
+  file.metadata.erase("checksum");
   file.metadata.emplace("checksum", checksum(checkpoint.tensors, file.metadata));
   write_safetensors(path, file);
 }

@@ -86,8 +86,8 @@ std::string loss_text(const std::string& name) {
 }
 
 std::string loss_text(const CrossEntropy& loss) {
-  return message("CrossEntropy({}, {}, {}, {})", loss.logits, loss.labels, loss.axis,
-                 loss.ignore_index);
+  return message("CrossEntropy({}, {}, {}, {}, {})", loss.logits, loss.labels, loss.axis,
+                 loss.ignore_index, loss.soft_labels);
 }
 
 std::string loss_text(const MeanSquaredError& loss) {

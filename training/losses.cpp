@@ -8,6 +8,7 @@
 #include "ir/convert.h"
 #include "ir/dims.h"
 #include "ops/tensor/graph_pieces.h"
+#include "training/final_activation.h"
 
 namespace plait {
 namespace {
@@ -21,9 +22,15 @@ Value predictions_named(Builder& b, const std::string& name) {
 
 // The model's value of that name, or a new input. Its sizes are tied to those of the other inputs
 // wherever they follow from them, so a batch that does not match is refused by name.
-Value targets_named(Builder& b, const std::string& name, Type type) {
+Value targets_named(Builder& b, const std::string& name, const Value& predictions, Type type) {
   const Graph& graph = Scope::of(b).graph;
-  if (graph.names.contains(name)) return b.value(name);
+  if (graph.names.contains(name)) {
+    require(origin_of(b.value(name)) != origin_of(predictions),
+            "the targets cannot be named '{}': that is the model's own prediction, which the loss "
+            "would compare with itself; give them another name",
+            name);
+    return b.value(name);
+  }
   std::set<std::string> input_symbols;
   for (const Graph::Input& input : graph.inputs) {
     if (input.fallback) continue;
@@ -39,47 +46,67 @@ Value targets_named(Builder& b, const std::string& name, Type type) {
   return b.input(name, type);
 }
 
-// Both in a type that is wide enough to sum in, and in one shape: targets must never broadcast.
-std::pair<Value, Value> paired(Builder& b, const std::string& predictions,
-                               const std::string& targets) {
-  const Value x = predictions_named(b, predictions);
-  const Value t = targets_named(b, targets, x.type());
-  const DType dtype = widened(x.dtype());
-  return {as_type(b, x, dtype), reshape_like(b, as_type(b, t, dtype), x)};
+Value wide(Builder& b, const Value& x) {
+  return as_type(b, x, widened(x.dtype()));
+}
+
+// In a type that is wide enough to sum in, and in x's shape: targets must never broadcast.
+Value targets_like(Builder& b, const std::string& name, const Value& x) {
+  return reshape_like(b, as_type(b, targets_named(b, name, x, x.type()), widened(x.dtype())), x);
 }
 
 Value mean_of(Builder& b, const Value& x) {
   return b.reduce_mean(x, {}, {.keepdims = false});
 }
 
+// Logits whose softmax is the model's probabilities, scaled to sum to 1.
+Value class_logits(Builder& b, const Value& predictions) {
+  const FinalActivation activation = final_activation(b, predictions);
+  const Value z = wide(b, activation.logits);
+  return activation.kind == FinalActivation::Sigmoid ? -b.softplus(-z) : z;  // log sigmoid(z)
+}
+
 Value add_loss(Builder& b, const CrossEntropy& loss) {
-  Value logits = predictions_named(b, loss.logits);
-  require(has_rank(logits), "CrossEntropy needs to know the rank of '{}'", loss.logits);
-  const int axis = normalize_axis(loss.axis, logits.rank());
-  Dims positions = logits.shape();
+  const Value predictions = predictions_named(b, loss.logits);
+  require(has_rank(predictions), "CrossEntropy needs to know the rank of '{}'", loss.logits);
+  const int axis = normalize_axis(loss.axis, predictions.rank());
+  Value logits = class_logits(b, predictions);
+  if (loss.soft_labels) {
+    const Value shares = targets_like(b, loss.labels, predictions);
+    // A class that is masked out has a logit of -inf, and a share of 0.
+    const Value logs = b.where(b.equal(shares, 0), 0, b.log_softmax(logits, {.axis = axis}));
+    return -mean_of(b, b.reduce_sum(shares * logs, {axis}));
+  }
+  Dims positions = predictions.shape();
   positions.erase(positions.begin() + axis);
-  Value labels = targets_named(b, loss.labels, {DType::Int64, positions});
+  Value labels = targets_named(b, loss.labels, predictions, {DType::Int64, positions});
   if (axis != 1) {
     const Value classes_last = move_axis(b, logits, axis, logits.rank() - 1);
     logits = reshape_to(b, classes_last, {product(positions), logits.dim(axis)});
     labels = b.reshape(labels, {-1});
   }
-  logits = as_type(b, logits, widened(logits.dtype()));
   return b.softmax_cross_entropy_loss(logits, labels, {}, {.ignore_index = loss.ignore_index});
 }
 
 Value add_loss(Builder& b, const MeanSquaredError& loss) {
-  const auto [x, target] = paired(b, loss.predictions, loss.targets);
-  const Value error = x - target;
+  const Value x = predictions_named(b, loss.predictions);
+  const Value error = wide(b, x) - targets_like(b, loss.targets, x);
   return mean_of(b, error * error);
 }
 
 Value add_loss(Builder& b, const BinaryCrossEntropy& loss) {
-  const auto [x, target] = paired(b, loss.predictions, loss.targets);
-  if (loss.from_logits) return mean_of(b, b.softplus(x) - x * target);
-  // A saturated sigmoid gives exactly 0 or 1, which must not make the loss infinite.
-  const auto floored_log = [&](const Value& p) { return b.log(b.clip(p, 1e-12)); };
-  return -mean_of(b, target * floored_log(x) + (1 - target) * floored_log(1 - x));
+  using enum FinalActivation::Kind;
+  const Value predictions = predictions_named(b, loss.predictions);
+  const Value target = targets_like(b, loss.targets, predictions);
+  const auto [kind, logits] = final_activation(b, predictions);
+  const Value z = wide(b, logits);
+  if (kind == Sigmoid || (kind == None && loss.from_logits)) {
+    return mean_of(b, b.softplus(z) - z * target);
+  }
+  const Value p = kind == None ? z : b.exp(z);
+  // A probability of exactly 0 or 1 must not make the loss infinite.
+  const auto floored_log = [&](const Value& x) { return b.log(b.clip(x, 1e-12)); };
+  return -mean_of(b, target * floored_log(p) + (1 - target) * floored_log(1 - p));
 }
 
 Value add_loss(Builder& b, const std::string& name) {

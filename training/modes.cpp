@@ -4,6 +4,7 @@
 #include <map>
 
 #include "builder/scope.h"
+#include "ops/tensor/graph_pieces.h"
 #include "training/node_mapping.h"
 
 namespace plait {
@@ -18,15 +19,40 @@ Value weight_behind(Value value) {
   return std::ranges::count(Scope::of(value).graph.weights, Scope::id_of(value)) ? value : Value();
 }
 
+// Dropout with a mask that is broadcast from the node's shape.
+Value shaped_dropout(Builder& b, const Node& node, const Value& x) {
+  const Value ones = b.expand(scalar(b, 1, x.dtype()), node.attrs.ints("shape"));
+  const Value ratio = scalar(b, node.attrs.real("ratio"), DType::Float32);
+  const Value mask = b.dropout(ones, ratio, Tensor::scalar(true));
+  return reshape_like(b, x * mask, x);
+}
+
+// The mean over no labels is NaN, though its gradient is zero. Such a batch has nothing to teach.
+Results zero_if_all_ignored(Builder& b, const Node& node, const std::vector<Value>& inputs) {
+  Results outputs = copy_node(b, node, inputs);
+  if (!node.attrs.has("ignore_index") || node.attrs.text("reduction") != "mean") return outputs;
+  const Value labels = as_type(b, inputs[1], DType::Int64);
+  const Value ignored = b.cast(b.equal(labels, node.attrs.integer("ignore_index")), DType::Int64);
+  const Value count = b.reduce_sum(1 - ignored, {}, {.keepdims = false});
+  outputs[0] = b.where(b.equal(count, 0), 0, outputs[0]);
+  return outputs;
+}
+
 class ModeSetter {
  public:
   explicit ModeSetter(Mode mode) : mode_(mode) {}
 
   NodeMapper mapper() {
-    return [this](Builder& b, const Node& node, const std::vector<Value>& inputs) {
+    return [this](Builder& b, const Node& node, const std::vector<Value>& inputs) -> Results {
       const std::string& op = node.op->name();
       if (op == "BatchNormalization") return batch_norm(b, node, inputs);
       if (op == "Dropout") return dropout(b, node, inputs);
+      if (op == "ai.graphcore.ShapedDropout" && mode_ == Mode::Training) {
+        return shaped_dropout(b, node, inputs[0]);
+      }
+      if (op == "SoftmaxCrossEntropyLoss" || op == "NegativeLogLikelihoodLoss") {
+        return zero_if_all_ignored(b, node, inputs);
+      }
       if (node.attrs.has("training_mode") && !node.op->has_bodies()) return other(b, node, inputs);
       return map_bodies(b, node, inputs, mapper());
     };

@@ -1,4 +1,5 @@
-// The modes of BatchNormalization and Dropout.
+// What ops do differently in a Trainer: the modes of BatchNormalization and the dropouts, and the
+// loss of a batch whose labels are all ignored.
 #pragma once
 
 #include "ir/graph.h"

@@ -19,7 +19,8 @@ SessionOptions session_options(const TrainerOptions& options) {
 }
 
 Objective::Objective(const Graph& model, const TrainerOptions& options) {
-  Builder b(model_of(separate_symbols(model)));
+  // The last activation may lie inside a function.
+  Builder b(model_of(without_calls(separate_symbols(model))));
   loss = attach_loss(b, options.loss);
   Strings outputs = options.outputs;
   if (outputs.empty()) {

@@ -8,7 +8,8 @@
 namespace plait {
 namespace {
 
-// The node that makes the loss, but for changes of type and shape, and constant factors.
+// The node that makes the loss, but for changes of type and shape, constant factors, and the zero
+// of a batch without labels.
 std::optional<NodeRef> reduction_behind(const Value& loss) {
   const std::optional<NodeRef> node = producer(loss);
   if (!node) return std::nullopt;
@@ -17,6 +18,7 @@ std::optional<NodeRef> reduction_behind(const Value& loss) {
   if (passes_on || (scales && known_scalar(node->input(1))))
     return reduction_behind(node->input(0));
   if (node->is("Mul") && known_scalar(node->input(0))) return reduction_behind(node->input(1));
+  if (node->is("Where") && known_scalar(node->input(1))) return reduction_behind(node->input(2));
   return node;
 }
 

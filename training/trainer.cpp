@@ -17,6 +17,7 @@
 #include "training/replicas.h"
 #include "training/stateful_program.h"
 #include "training/step_graph.h"
+#include "training/target_checks.h"
 
 namespace plait {
 namespace {
@@ -107,6 +108,7 @@ class Trainer::State {
     require_idle();
     before_meeting(is_distributed(), [&] {
       feed_checker_->check(feeds);
+      check_targets_(feeds);
       require(results.size() == outputs_.size(), "the trainer has {} outputs, not {}",
               outputs_.size(), results.size());
       require(!samples || (std::isfinite(*samples) && *samples >= 0),
@@ -123,6 +125,7 @@ class Trainer::State {
   void evaluate(std::span<const Tensor> feeds, std::span<Tensor> results) {
     require_idle();
     feed_checker_->check(feeds);
+    check_targets_(feeds);
     const Working working(*this);
     if (!evaluation_) {
       evaluation_ = std::make_unique<StatefulProgram>(
@@ -171,9 +174,11 @@ class Trainer::State {
     return model_of(with_weights(model_, tensors));
   }
 
-  void save_checkpoint(const std::string& path) const {
-    if (replicas_) return replicas_->save(path, checkpoint(), layout_);
-    write_checkpoint(path, checkpoint());
+  void save_checkpoint(const std::string& path, std::map<std::string, std::string> notes) const {
+    Checkpoint noted = checkpoint();
+    noted.identity.merge(notes);
+    if (replicas_) return replicas_->save(path, noted, layout_);
+    write_checkpoint(path, noted);
   }
 
   void load_checkpoint(const std::string& path) {
@@ -241,6 +246,7 @@ class Trainer::State {
     const Objective objective(model_, options_);
     const Model ports = model_of(Graph(objective.graph));
     feed_checker_.emplace(ports.inputs(), false);
+    check_targets_ = target_check(objective.graph, options_.loss);
     outputs_ = ports.outputs();
     loss_name_ = objective.loss;
     adapters_ = objective.adapters;
@@ -379,6 +385,7 @@ class Trainer::State {
   Graph model_;
 
   std::optional<FeedChecker> feed_checker_;
+  FeedCheck check_targets_;
   std::vector<Port> outputs_;
   std::string loss_name_;
   std::vector<Adapter> adapters_;
@@ -481,9 +488,10 @@ void Trainer::save(const std::string& path) const {
   model().save(path);
 }
 
-void Trainer::save_checkpoint(const std::string& path) const {
+void Trainer::save_checkpoint(const std::string& path,
+                              const std::map<std::string, std::string>& notes) const {
   const auto lock = state_->lock();
-  state_->save_checkpoint(path);
+  state_->save_checkpoint(path, notes);
 }
 
 void Trainer::load_checkpoint(const std::string& path) {

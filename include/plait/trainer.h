@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,7 +14,8 @@
 namespace plait {
 
 // Losses to attach to a model, each a mean. The first name is a value of the model. The second
-// becomes a new input, unless the model has a value of that name.
+// becomes a new input, unless the model has a value of that name. Both cross-entropies take a value
+// that ends in a Softmax or a Sigmoid for the probabilities that it is.
 
 struct CrossEntropy {
   std::string logits;
@@ -22,6 +24,8 @@ struct CrossEntropy {
   int64_t axis = -1;
   /// A label that counts for nothing.
   int64_t ignore_index = -100;
+  /// The labels are instead probabilities of the logits' type and shape, such as one-hot rows.
+  bool soft_labels = false;
 };
 
 struct MeanSquaredError {
@@ -135,8 +139,10 @@ class Trainer {
   Model model() const;
   void save(const std::string& path) const;
 
-  /// Writes atomically all that it takes to go on as if training had never stopped.
-  void save_checkpoint(const std::string& path) const;
+  /// Writes atomically all that it takes to go on as if training had never stopped. `notes`
+  /// are added to the file's metadata.
+  void save_checkpoint(const std::string& path,
+                       const std::map<std::string, std::string>& notes = {}) const;
   void load_checkpoint(const std::string& path);
 
  private:

@@ -3,6 +3,7 @@
 
 #include "ops/nn/families.h"
 #include "ops/nn/formulas.h"
+#include "ops/tensor/graph_pieces.h"
 
 namespace plait {
 namespace {
@@ -25,6 +26,11 @@ void loss_shape(ShapeContext& c) {
   c.set_shape(1, scores);
 }
 
+// GatherElements would count a negative label from the end. This puts it out of range instead.
+Value without_wrapping(Builder& b, const Value& labels, const Value& classes) {
+  return b.where(b.less(labels, 0), labels - classes, labels);
+}
+
 Results decompose_likelihood_loss(Builder& b, const OpCall& c) {
   // The reshape refuses too few labels at run time, which GatherElements would accept.
   const Dims samples = without_classes(c.input(Scores).shape());
@@ -34,6 +40,7 @@ Results decompose_likelihood_loss(Builder& b, const OpCall& c) {
     ignored = b.equal(labels, c.attrs[attr::ignore_index]);
     labels = b.where(ignored, 0, labels);
   }
+  labels = without_wrapping(b, labels, size_along(b, c.input(Scores), 1));
   const Value picked = b.gather_elements(c.input(Scores), b.unsqueeze(labels, {1}), {.axis = 1});
   Value losses = -widen(b, b.squeeze(picked, {1}));
   // Selected rather than multiplied away, since an ignored sample's score may be infinite.
@@ -101,7 +108,8 @@ Results decompose_nll_loss(Builder& b, const OpCall& c) {
   const Value ignored = c.attrs.has(attr::ignore_index)
                             ? b.equal(labels, c.attrs[attr::ignore_index])
                             : b.expand(Tensor::scalar(false), b.shape(labels));
-  const Value columns = b.unsqueeze(b.where(ignored, 0, labels), {-1});
+  const Value columns = without_wrapping(b, b.unsqueeze(b.where(ignored, 0, labels), {-1}),
+                                         size_along(b, c.input(Scores), -1));
   Value picked =
       widen(b, b.squeeze(b.gather_elements(c.input(Scores), columns, {.axis = -1}), {-1}));
   // An ignored sample's probability may be 0, where the slope of the logarithm is infinite.

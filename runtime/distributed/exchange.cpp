@@ -108,7 +108,13 @@ void Exchange::start_next_sum(void* stream) {
 }
 
 void Exchange::share(KernelContext& c) {
-  shares_ = meet(step_.samples.value_or(c.input(0).item<double>()));
+  // If every label of the batch is ignored, the ranks that were not told to count for nothing share
+  // the step equally.
+  constexpr double kLeftOut = -1;
+  shares_ =
+      meet(step_.samples == 0.0 ? kLeftOut : step_.samples.value_or(c.input(0).item<double>()));
+  const bool has_terms = std::ranges::max(shares_) > 0;
+  for (double& share : shares_) share = share == kLeftOut ? 0 : has_terms ? share : 1;
   const double total = std::accumulate(shares_.begin(), shares_.end(), 0.0);
   if (!(total > 0)) {
     refusal_ = std::make_exception_ptr(Error("the step is refused: no rank has any samples"));
