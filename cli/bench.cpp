@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cli/feeds.h"
+#include "cli/files.h"
 #include "cli/profile.h"
 #include "cli/text.h"
 
@@ -76,8 +77,9 @@ void report_costs(std::string_view title, std::vector<Cost> costs, size_t top) {
 }
 
 void bench(const BenchOptions& options) {
-  const Model model = load(options.model);
+  const Model model = read_model(options.model);
   const NamedTensors feeds = gather_feeds(model, options.feeds);
+  protect_inputs({{"--trace", options.trace}});
   report_latency(model, feeds, options);
   if (options.top == 0) return;
   const std::vector<NodeTime> nodes =

@@ -1,6 +1,7 @@
 #include "cli/dataset.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/convert.h"
 #include "ir/dims.h"
@@ -12,31 +13,6 @@ namespace {
 
 bool is_per_example(const Port& input) {
   return !input.type.shape || !input.type.shape->empty();
-}
-
-// Arrays come as NumPy made them, in float64 or int32. They are converted unless that would change
-// a label or an index.
-void check_element_type(const Tensor& array, const Port& input) {
-  const DType wanted = input.type.dtype;
-  if (array.dtype() == wanted) return;
-  const bool has_text = array.dtype() == DType::String || wanted == DType::String;
-  const bool convertible =
-      !has_text && (is_float(wanted) || to_floats(array.astype(wanted)) == to_floats(array));
-  require(convertible, "the input '{}' takes {}, which cannot hold the values of its array, {}",
-          input.name, wanted, array);
-}
-
-// Targets of shape [n] suit predictions of shape [n, 1], and images suit a flat input.
-Tensor shaped_for(const Tensor& array, const Port& input) {
-  if (!input.type.shape) return array;
-  Dims wanted = *input.type.shape;
-  wanted[0] = array.dim(0);
-  if (may_equal(wanted, to_dims(array.shape()))) return array;
-  const bool only_rank_differs =
-      std::ssize(wanted) != array.rank() && is_static(wanted) && product(wanted) == array.size();
-  require(only_rank_differs, "the input '{}' is {}, but its array is {}", input.name, input.type,
-          array);
-  return array.reshaped(to_shape(wanted));
 }
 
 Tensor rows_of(const Tensor& array, std::span<const int64_t> rows) {
@@ -55,15 +31,50 @@ Tensor rows_of(const Tensor& array, std::span<const int64_t> rows) {
 
 }  // namespace
 
-Dataset::Dataset(const NamedTensors& arrays, std::vector<Port> inputs)
+Tensor converted(const std::string& name, const Tensor& array, DType dtype) {
+  if (array.dtype() == dtype) return array;
+  const auto is_real = [](DType type) {
+    return is_float(type) || is_integer(type) || type == DType::Bool;
+  };
+  require(is_real(array.dtype()) && is_real(dtype), "'{}' must be {}, but its array is {}", name,
+          dtype, array);
+  Tensor result = array.astype(dtype);
+  const Floats before = to_floats(array), after = to_floats(result);
+  const auto is_kept = [&](double old, double now) {
+    return is_float(dtype) ? std::isfinite(old) == std::isfinite(now) : old == now;
+  };
+  const auto lost = std::ranges::mismatch(before, after, is_kept).in1;
+  if (lost == before.end()) return result;
+  const int64_t row = array.rank() ? (lost - before.begin()) / (array.size() / array.dim(0)) : 0;
+  fail("'{}' must be {}, which cannot hold the {} in row {} of its array", name, dtype, *lost, row);
+}
+
+std::optional<Tensor> shaped_like(Dims wanted, const Tensor& array) {
+  if (wanted.empty() || array.rank() == 0) return std::nullopt;
+  wanted[0] = array.dim(0);
+  Shape longer = array.shape(), shorter = array.shape();
+  longer.push_back(1);
+  if (shorter.size() > 1 && shorter.back() == 1) shorter.pop_back();
+  if (may_equal(wanted, to_dims(array.shape()))) return array;
+  if (may_equal(wanted, to_dims(shorter))) return array.reshaped(shorter);
+  if (wanted.back() == 1 && may_equal(wanted, to_dims(longer))) return array.reshaped(longer);
+  if (std::ssize(wanted) != array.rank() && is_static(wanted) && product(wanted) == array.size()) {
+    return array.reshaped(to_shape(wanted));
+  }
+  return std::nullopt;
+}
+
+Dataset::Dataset(const Arrays& arrays, std::vector<Port> inputs, const Loss& loss)
     : inputs_(std::move(inputs)) {
-  Strings names;
-  for (const auto& [name, array] : arrays) names.push_back(name);
+  const auto* entropy = std::get_if<CrossEntropy>(&loss);
   for (const Port& input : inputs_) {
     const Tensor* array = arrays.find(input.name);
     require(array != nullptr, "the data has no array for the input '{}'; it has {}", input.name,
-            names);
-    check_element_type(*array, input);
+            arrays.names());
+    // Only to check. Arrays stay in their own type, in which images are a quarter of the size.
+    if (!is_float(input.type.dtype) || array->dtype() == DType::String) {
+      converted(input.name, *array, input.type.dtype);
+    }
     if (!is_per_example(input)) {
       arrays_.push_back(*array);
       continue;
@@ -72,7 +83,15 @@ Dataset::Dataset(const NamedTensors& arrays, std::vector<Port> inputs)
     require(size_ < 0 || size_ == array->dim(0),
             "the array '{}' has {} examples, but others have {}", input.name, array->dim(0), size_);
     size_ = array->dim(0);
-    arrays_.push_back(shaped_for(*array, input));
+    const std::optional<Tensor> shaped =
+        input.type.shape ? shaped_like(*input.type.shape, *array) : *array;
+    require(shaped.has_value(), "the input '{}' is {}, but its array is {}", input.name, input.type,
+            *array);
+    arrays_.push_back(*shaped);
+    if (entropy && !entropy->soft_labels && input.name == entropy->labels) {
+      labels_ = shaped;
+      ignored_label_ = entropy->ignore_index;
+    }
     if (input.type.shape && input.type.shape->front().is_constant()) {
       fixed_batch_size_ = input.type.shape->front().value();
     }
@@ -87,6 +106,12 @@ NamedTensors Dataset::batch(std::span<const int64_t> examples) const {
     feeds.set(inputs_[i].name, part.astype(inputs_[i].type.dtype));
   }
   return feeds;
+}
+
+int64_t Dataset::weight_of(std::span<const int64_t> examples) const {
+  if (!labels_) return std::ssize(examples);
+  const Ints labels = to_ints(rows_of(*labels_, examples));
+  return std::ssize(labels) - std::ranges::count(labels, ignored_label_);
 }
 
 }  // namespace plait::cli

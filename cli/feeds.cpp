@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <filesystem>
 
+#include "cli/dataset.h"
 #include "cli/generate.h"
-#include "formats/npy.h"
-#include "formats/safetensors.h"
 #include "plait/op/check.h"
 
 namespace plait::cli {
@@ -24,22 +24,52 @@ std::string input_for(const std::filesystem::path& file, const std::vector<Port>
   return needed[0];
 }
 
-NamedTensors read_argument(const std::string& argument, const std::vector<Port>& inputs) {
+// Empty if the argument is a file of named arrays.
+std::optional<NamedTensors::Entry> read_single(const std::string& argument,
+                                               const std::vector<Port>& inputs) {
   // Both names and paths may hold an equals sign.
   for (const Port& input : inputs) {
     const std::string prefix = input.name + "=";
     if (argument.starts_with(prefix))
-      return {{input.name, read_npy(argument.substr(prefix.size()))}};
+      return {{input.name, read_array(argument.substr(prefix.size()))}};
   }
   const size_t equals = argument.find('=');
   if (equals != std::string::npos && !std::filesystem::exists(argument)) {
-    return {{argument.substr(0, equals), read_npy(argument.substr(equals + 1))}};
+    return {{argument.substr(0, equals), read_array(argument.substr(equals + 1))}};
   }
-  if (argument.ends_with(".npz")) return read_npz(argument);
-  if (argument.ends_with(".safetensors")) return read_safetensors(argument).tensors;
+  if (argument.ends_with(".npz") || argument.ends_with(".safetensors")) return std::nullopt;
   require(argument.ends_with(".npy"), "'{}' needs to be a .npy, .npz or .safetensors file",
           argument);
-  return {{input_for(argument, inputs), read_npy(argument)}};
+  return {{input_for(argument, inputs), read_array(argument)}};
+}
+
+// Other arrays than the inputs, such as labels, are left aside. But while an input has no array,
+// one of them may be its own under a wrong name, so they are kept for the Session to refuse.
+NamedTensors read_feeds(const Strings& arguments, const std::vector<Port>& inputs) {
+  NamedTensors feeds, spare;
+  const auto add = [&](const std::string& name, const Tensor& array) {
+    require(!feeds.find(name), "input '{}' is given twice", name);
+    const auto input = std::ranges::find(inputs, name, &Port::name);
+    const bool is_tensor = input != inputs.end() && input->type.kind == Kind::Tensor;
+    feeds.set(name, is_tensor ? converted(name, array, input->type.dtype) : array);
+  };
+  for (const std::string& argument : arguments) {
+    if (const auto single = read_single(argument, inputs)) {
+      add(single->first, single->second);
+      continue;
+    }
+    const Arrays arrays = read_arrays(argument);
+    for (const std::string& name : arrays.names()) {
+      if (std::ranges::count(inputs, name, &Port::name) > 0) {
+        add(name, *arrays.find(name));
+      } else if (const Tensor* array = arrays.tensors.find(name)) {
+        spare.set(name, *array);
+      }
+    }
+  }
+  if (feeds.size() >= inputs.size()) return feeds;
+  for (const auto& [name, array] : spare) add(name, array);
+  return feeds;
 }
 
 }  // namespace
@@ -58,14 +88,8 @@ void add_feed_options(Command& command, FeedOptions& options) {
 
 NamedTensors gather_feeds(const Model& model, const FeedOptions& options) {
   InputSizes sizes(graph_of(model), options.sizes);
-  NamedTensors feeds;
-  for (const std::string& argument : options.files) {
-    for (const auto& [name, tensor] : read_argument(argument, model.inputs())) {
-      require(!feeds.find(name), "input '{}' is given twice", name);
-      feeds.set(name, tensor);
-      sizes.learn(name, tensor.shape());
-    }
-  }
+  NamedTensors feeds = read_feeds(options.files, model.inputs());
+  for (const auto& [name, tensor] : feeds) sizes.learn(name, tensor.shape());
   if (!options.files.empty() && !options.generate) return feeds;
 
   sizes.assume_defaults();

@@ -6,6 +6,7 @@
 
 #include "autodiff/parameters.h"
 #include "cli/feeds.h"
+#include "cli/files.h"
 #include "cli/flops.h"
 #include "cli/profile.h"
 #include "cli/text.h"
@@ -133,8 +134,9 @@ void draw_with_times(const InspectOptions& options) {
   require(!options.svg.empty(), "--times needs --svg FILE; `plait bench` lists times as text");
   require(options.stage.empty() || options.stage == "lowered",
           "--times are those of the lowered graph, so --stage cannot be '{}'", options.stage);
-  const Model model = load(options.model);
+  const Model model = read_model(options.model);
   const NamedTensors feeds = gather_feeds(model, options.feeds);
+  protect_inputs({{"--svg", options.svg}});
   const FeedChecker checker(model.inputs(), graph_of(model).symbols_are_hints);
   checker.check(checker.by_position(feeds));
   // The picture shows the sizes that were timed.
@@ -162,7 +164,8 @@ void inspect(const InspectOptions& options) {
   // A lowered graph may hold ops that belong to the back end.
   const std::shared_ptr<const Backend> backend = make_backend(options.session);
 
-  Graph loaded = graph_of(load(options.model));
+  Graph loaded = graph_of(read_model(options.model));
+  protect_inputs({{"--svg", options.svg}});
   if (!options.feeds.sizes.empty()) {
     loaded = with_input_types(loaded, InputSizes(loaded, options.feeds.sizes).types());
   }

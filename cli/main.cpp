@@ -5,7 +5,8 @@
 #include <cstdio>
 
 #include "cli/command.h"
-#include "plait/plugin.h"
+#include "cli/files.h"
+#include "plait/error.h"
 #include "plait/version.h"
 
 namespace plait::cli {
@@ -13,7 +14,7 @@ namespace {
 
 void add_plugin_option(CLI::App& app) {
   const auto load_all = [](const std::vector<std::string>& paths) {
-    for (const std::string& path : paths) load_plugin(path);
+    for (const std::string& path : paths) read_plugin(path);
   };
   app.add_option_function<std::vector<std::string>>("--plugin", load_all,
                                                     "Load custom ops from this shared library")

@@ -3,6 +3,7 @@
 
 #include "builder/replay.h"
 #include "builder/scope.h"
+#include "cli/files.h"
 #include "cli/sizes.h"
 #include "ir/op.h"
 #include "ir/survey.h"
@@ -28,7 +29,8 @@ int node_count(const Graph& graph) {
 
 void optimize(const OptimizeOptions& options) {
   make_backend({.disabled_patterns = options.disabled});  // refuses a name that no pattern has
-  const Model model = load(options.model);
+  const Model model = read_model(options.model);
+  protect_inputs(model_outputs(options.output));
   const TypesByName types = InputSizes(graph_of(model), options.sizes).types();
   Graph graph = separate_symbols(with_input_types(graph_of(model), types));
   graph = simplify(std::move(graph), options.disabled);

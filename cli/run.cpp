@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cli/feeds.h"
+#include "cli/files.h"
 #include "cli/text.h"
 #include "formats/npy.h"
 #include "plait/op/check.h"
@@ -48,8 +49,9 @@ void run(const RunArguments& options) {
   const std::string& path = options.output;
   require(path.empty() || path.ends_with(".npz") || path.ends_with(".npy"),
           "--output needs a .npz or .npy file, got '{}'", path);
-  Model model = load(options.model);
+  Model model = read_model(options.model);
   const NamedTensors feeds = gather_feeds(model, options.feeds);
+  protect_inputs({{"--output", path}});
   SessionOptions session = options.session;
   if (options.megabytes)
     session.memory_limit = std::llround(std::min(*options.megabytes, 1e12) * 1e6);

@@ -1,16 +1,16 @@
 // plait train
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <map>
+#include <set>
 
 #include "cli/command.h"
+#include "cli/loss_choice.h"
+#include "cli/resuming.h"
 #include "cli/training_run.h"
-#include "formats/npy.h"
-#include "formats/safetensors.h"
-#include "ir/graph.h"
 #include "plait/atomic_file.h"
 #include "plait/op/check.h"
 #include "training/fingerprint.h"
@@ -20,7 +20,7 @@ namespace {
 
 struct TrainOptions {
   std::string model, data, output;
-  std::string loss, predictions, targets;
+  LossOptions loss;
   std::string optimizer = "adam";
   std::optional<double> lr, weight_decay, clip_norm;
   double momentum = 0;
@@ -30,67 +30,12 @@ struct TrainOptions {
   Strings trainable, lora;
   int lora_rank = LoRA{}.rank;
   double lora_alpha = LoRA{}.alpha;
-  bool training_mode = false, recompute = false, resume = false;
+  bool training_mode = false, recompute = false;
   bool distributed = false, shard_optimizer = false;
   std::string exchange_precision = TrainerOptions{}.exchange_precision;
   EpochOptions run;
   SessionOptions session;
 };
-
-// The one array that is no input of the model.
-std::string find_targets(const Model& model, const NamedTensors& arrays) {
-  const std::vector<Port> inputs = model.inputs();
-  Strings spare;
-  for (const auto& [name, array] : arrays) {
-    if (std::ranges::count(inputs, name, &Port::name) == 0) spare.push_back(name);
-  }
-  require(!spare.empty(),
-          "the data has no array of targets, only the model's inputs; if the model "
-          "computes its loss, name that with --loss");
-  require(spare.size() == 1, "say with --targets which of the arrays {} holds the targets", spare);
-  return spare[0];
-}
-
-// The output named "loss", or else the first scalar. Empty if the model computes no loss.
-std::string own_loss(const std::vector<Port>& outputs) {
-  if (std::ranges::count(outputs, "loss", &Port::name) > 0) return "loss";
-  for (const auto& [name, type, has_default] : outputs) {
-    if (is_float(type.dtype) && type.shape && type.shape->empty()) return name;
-  }
-  return "";
-}
-
-std::string kind_of_loss(const Type& predictions, const Tensor& targets) {
-  if (is_float(targets.dtype())) return "mse";
-  // The softmax of one logit is always 1, so there would be nothing to learn.
-  const Dims shape = predictions.shape.value_or(Dims{});
-  const bool one_logit = shape.size() == 1 || (!shape.empty() && shape.back() == 1);
-  return one_logit ? "bce" : "cross-entropy";
-}
-
-Loss choose_loss(const Model& model, const NamedTensors& arrays, const TrainOptions& options,
-                 const Ranks& ranks) {
-  const std::vector<Port> outputs = model.outputs();
-  require(!outputs.empty(), "the model has no outputs");
-  std::string kind = options.loss;
-  if (kind.empty() && options.predictions.empty() && options.targets.empty()) {
-    if (const std::string own = own_loss(outputs); !own.empty()) return own;
-  }
-  if (!kind.empty() && kind != "cross-entropy" && kind != "mse" && kind != "bce") return kind;
-
-  const std::string predictions =
-      options.predictions.empty() ? outputs[0].name : options.predictions;
-  const std::string targets =
-      options.targets.empty() ? find_targets(model, arrays) : options.targets;
-  if (kind.empty()) {
-    const Graph& graph = graph_of(model);
-    kind = kind_of_loss(graph.fact(graph.find(predictions)), arrays[targets]);
-  }
-  ranks.print(message("loss: {} of '{}' against '{}'", kind, predictions, targets));
-  if (kind == "mse") return MeanSquaredError{predictions, targets};
-  if (kind == "bce") return BinaryCrossEntropy{predictions, targets};
-  return CrossEntropy{predictions, targets};
-}
 
 Optimizer choose_optimizer(const TrainOptions& options) {
   const std::map<std::string, Optimizer> by_name = {{"sgd", SGD{}},         {"adam", Adam{}},
@@ -153,9 +98,56 @@ void settle_paths(TrainOptions& options, const Ranks& ranks) {
   if (options.run.checkpoint.empty()) {
     options.run.checkpoint = fs::path(options.output).replace_extension(".checkpoint.safetensors");
   }
+  if (!ranks.reports()) return;
+  Outputs outputs = model_outputs(options.output);
+  outputs.insert(outputs.end(),
+                 {{"--checkpoint", options.run.checkpoint}, {"--curve", options.run.curve}});
+  protect_inputs(outputs);
   for (const std::string& path : {options.output, options.run.checkpoint, options.run.curve}) {
-    if (!ranks.reports() || path.empty()) continue;
-    const AtomicFile never_committed(path);
+    if (!path.empty()) const AtomicFile never_committed(path);
+  }
+}
+
+// Names that differ only in their numbers, as those of a model's layers do, are given as one glob.
+std::string in_brief(const Strings& names) {
+  constexpr size_t kMostShown = 16;
+  if (names.size() <= kMostShown) return fmt::to_string(fmt::join(names, ", "));
+  std::vector<std::pair<std::string, Strings>> groups;
+  for (const std::string& name : names) {
+    std::string glob = name;
+    std::ranges::replace_if(glob, [](char c) { return c >= '0' && c <= '9'; }, '*');
+    const auto repeats =
+        std::ranges::unique(glob, [](char a, char b) { return a == '*' && b == '*'; });
+    glob.erase(repeats.begin(), repeats.end());
+    auto group = std::ranges::find(groups, glob, [](const auto& each) { return each.first; });
+    if (group == groups.end()) group = groups.insert(group, {glob, {}});
+    group->second.push_back(name);
+  }
+  Strings shown;
+  size_t rest = names.size();
+  for (const auto& [glob, members] : std::span(groups).first(std::min(kMostShown, groups.size()))) {
+    shown.push_back(members.size() == 1 ? members[0] : message("{} ({})", glob, members.size()));
+    rest -= members.size();
+  }
+  if (rest > 0) shown.push_back(message("and {} more", rest));
+  return fmt::to_string(fmt::join(shown, ", "));
+}
+
+// Integers, such as shapes and indices, could never be trained, and are not mentioned.
+void print_weights(const Trainer& trainer, const Ranks& ranks) {
+  const std::set<std::string> trainable(trainer.trainable().begin(), trainer.trainable().end());
+  const NamedTensors weights = trainer.weights();
+  for (const bool is_trained : {true, false}) {
+    Strings names;
+    int64_t elements = 0;
+    for (const auto& [name, tensor] : weights) {
+      if (!is_float(tensor.dtype()) || trainable.contains(name) != is_trained) continue;
+      names.push_back(name);
+      elements += tensor.size();
+    }
+    ranks.print(
+        message("{}: {}", is_trained ? "trained" : "not trained",
+                names.empty() ? "none" : message("{} elements in {}", elements, in_brief(names))));
   }
 }
 
@@ -167,7 +159,7 @@ distributed::Settings run_settings(const TrainOptions& options, const NamedTenso
       {"--epochs", to_text(run.epochs)},     {"--batch-size", to_text(run.batch_size)},
       {"--no-shuffle", given(!run.shuffle)}, {"--validation", to_text(run.validation)},
       {"--schedule", options.schedule},      {"--warmup", to_text(options.warmup)},
-      {"--resume", given(options.resume)}};
+      {"--resume", given(run.resume)}};
   for (const auto& [name, array] : arrays) {
     settings.emplace_back(message("the array '{}'", name), fingerprint(array));
   }
@@ -176,18 +168,17 @@ distributed::Settings run_settings(const TrainOptions& options, const NamedTenso
 
 void train(TrainOptions options, const Ranks& ranks) {
   require(options.run.epochs > 0, "--epochs must be 1 or more");
+  Model model = read_model(options.model);
+  Arrays arrays = read_arrays(options.data);
   settle_paths(options, ranks);
-  Model model = load(options.model);
-  const NamedTensors arrays = options.data.ends_with(".safetensors")
-                                  ? read_safetensors(options.data).tensors
-                                  : read_npz(options.data);
-  if (options.distributed) ranks.require_same(run_settings(options, arrays));
-  const Loss loss = choose_loss(model, arrays, options, ranks);
+  if (options.distributed) ranks.require_same(run_settings(options, arrays.tensors));
+  const auto [loss, description] = choose_loss(model, arrays, options.loss);
+  ranks.print("loss: " + description);
 
   // The schedule's length depends on the batches, and those on the trainer's inputs.
   Schedule schedule;
   Trainer trainer(std::move(model), trainer_options(options, loss, std::ref(schedule)));
-  const Dataset data(arrays, trainer.inputs());
+  const Dataset data(arrays, trainer.inputs(), loss);
   const BatchOrder order(data, options.run, ranks);
   const int64_t steps = options.run.epochs * order.steps_per_epoch();
   require(steps >= options.accumulate, "{} steps make no update with --accumulate {}", steps,
@@ -197,8 +188,15 @@ void train(TrainOptions options, const Ranks& ranks) {
   ranks.print(message("training {} weights on {} examples, {} steps to an epoch{}",
                       trainer.trainable().size(), data.size(), order.steps_per_epoch(),
                       ranks.size() > 1 ? message(", on {} ranks", ranks.size()) : ""));
-  if (options.resume) {
+  print_weights(trainer, ranks);
+  for (const auto& [name, reason] : arrays.unsupported) {
+    ranks.print(message("leaving out the array '{}': {}", name, reason));
+  }
+  if (options.run.resume) {
     trainer.load_checkpoint(options.run.checkpoint);
+    ranks.together("resuming", [&] {
+      if (ranks.reports()) require_same_run(data, order, options.run);
+    });
     ranks.print(message("resuming after step {}", trainer.steps()));
   }
   if (!run_training(trainer, data, order, options.run, ranks)) {
@@ -213,12 +211,14 @@ void train(TrainOptions options, const Ranks& ranks) {
 }
 
 void add_loss_options(Command& command, TrainOptions& options) {
-  command.option("--loss", "NAME", options.loss,
-                 "cross-entropy, mse, bce (on logits), or the name of the model's own loss");
-  command.option("--predictions", "NAME", options.predictions,
-                 "The value that the loss is attached to; by default, the first output");
-  command.option("--targets", "NAME", options.targets,
+  command.option("--loss", "NAME", options.loss.kind,
+                 "cross-entropy, mse, bce, or the name of the model's own loss");
+  command.option("--predictions", "NAME", options.loss.predictions,
+                 "The value that the loss is attached to; by default, the output that fits");
+  command.option("--targets", "NAME", options.loss.targets,
                  "The array of targets; by default, the one that is no input of the model");
+  command.option("--class-axis", "N", options.loss.class_axis,
+                 "For cross-entropy; by default, the last axis or axis 1, whichever fits");
 }
 
 void add_run_options(Command& command, TrainOptions& options) {
@@ -233,7 +233,7 @@ void add_run_options(Command& command, TrainOptions& options) {
   command.option("--curve", "FILE", run.curve, "Draw the losses in this SVG file");
   command.option("--checkpoint", "FILE", run.checkpoint,
                  "Written after each epoch and on Ctrl-C; by default, beside the output");
-  command.flag("--resume", options.resume, "Go on from the checkpoint");
+  command.flag("--resume", run.resume, "Go on from the checkpoint");
 }
 
 void add_update_options(Command& command, TrainOptions& options) {
@@ -272,9 +272,10 @@ void add_train_command(Command& plait) {
   const auto options = std::make_shared<TrainOptions>();
   Command command = plait.subcommand("train", "Train a model on arrays of examples", R"(
 The data has an array for each input, and one of targets; their first axis counts examples. Without
---loss, a scalar output of the model is its loss; failing that, integer targets get cross-entropy
-(bce if there is one logit) and float targets get mse. Run again with the same arguments and
---resume, it ends with the same weights as if it had never stopped.
+--loss, a scalar output of the model is its loss; failing that, class numbers and one-hot rows get
+cross-entropy, yes or no gets bce, and amounts get mse. If two would fit, it stops and names both.
+Run again with the same arguments and --resume, it ends with the same weights as if it had never
+stopped. Without --resume, an earlier checkpoint is kept under a numbered name.
 
 Examples:
   plait train model.onnx --data data.npz --epochs 10 --validation 0.1 --curve loss.svg

@@ -7,10 +7,11 @@
 #include <chrono>
 #include <cmath>
 #include <csignal>
-#include <numeric>
-#include <random>
+#include <utility>
 
+#include "cli/diagnosis.h"
 #include "cli/loss_curve.h"
+#include "cli/resuming.h"
 #include "ir/convert.h"
 #include "plait/atomic_file.h"
 #include "plait/op/check.h"
@@ -19,8 +20,6 @@ namespace plait::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-constexpr int kDefaultBatchSize = 32;
 
 volatile std::sig_atomic_t interrupted = 0;
 
@@ -62,18 +61,18 @@ class ProgressBar {
   Clock::time_point start_ = Clock::now(), shown_;
 };
 
-// A mean over examples, of which batches may have different numbers.
+// A mean over examples or labels, of which batches may have different numbers.
 class MeanLoss {
  public:
-  void add(double loss, const Ints& batch) {
-    sum_ += loss * std::ssize(batch);
-    count_ += std::ssize(batch);
+  void add(double loss, int64_t count) {
+    sum_ += loss * count;
+    count_ += count;
   }
-  double value() const { return sum_ / count_; }
+  double value() const { return sum_ / std::max<int64_t>(count_, 1); }
   /// The mean over the examples of all ranks.
   double value(const Ranks& ranks) const {
     const double sum = ranks.sum("the sum of losses", sum_);
-    return sum / ranks.sum("the count of examples", count_);
+    return sum / std::max(ranks.sum("the count of examples", count_), 1.0);
   }
 
  private:
@@ -90,6 +89,7 @@ class Run {
         order_(order),
         options_(options),
         ranks_(ranks),
+        owns_checkpoint_(options.resume),
         bar_(trainer.steps(), options.epochs * order.steps_per_epoch(), ranks.reports()) {}
 
   bool train_epoch() {
@@ -99,7 +99,7 @@ class Run {
     for (const Ints& batch : std::span(batches).subspan(trainer_.steps() % batches.size())) {
       if (is_interrupted()) return false;
       const double loss = loss_in(step(batch));
-      mean.add(loss, batch);
+      mean.add(loss, data_.weight_of(batch));
       training_.push_back({trainer_.steps(), loss});
       bar_.show(trainer_.steps(), loss);
     }
@@ -110,8 +110,14 @@ class Run {
     return true;
   }
 
-  void save() const {
-    trainer_.save_checkpoint(options_.checkpoint);
+  void save() {
+    if (!std::exchange(owns_checkpoint_, true)) {
+      ranks_.together("setting a checkpoint aside", [&] {
+        const std::string place = ranks_.reports() ? set_aside(options_.checkpoint) : "";
+        if (!place.empty()) ranks_.print(message("an earlier checkpoint is now {}", place));
+      });
+    }
+    trainer_.save_checkpoint(options_.checkpoint, notes_on_run(data_, order_, options_));
     if (!ranks_.reports() || options_.curve.empty() || training_.empty()) return;
     write_atomically(options_.curve, loss_curve(training_, validation_));
   }
@@ -124,9 +130,15 @@ class Run {
 
   NamedTensors step(const Ints& batch) {
     const Ints part = order_.own_part(batch);
-    if (!part.empty()) return trainer_.step(data_.batch(part));
-    // Many models cannot run on no examples, so this rank takes some that count for nothing.
-    return trainer_.step(data_.batch(order_.smallest_part(batch)), 0);
+    try {
+      if (!part.empty()) return trainer_.step(data_.batch(part));
+      // Many models cannot run on no examples, so this rank takes some that count for nothing.
+      return trainer_.step(data_.batch(order_.smallest_part(batch)), 0);
+    } catch (const Error& error) {
+      const std::string cause = error.what();
+      if (!ranks_.reports() || cause.find("is not finite") == std::string::npos) throw;
+      fail("{}; {}", cause, blame_rows(trainer_, data_, batch));
+    }
   }
 
   double loss_in(const NamedTensors& outputs) const {
@@ -139,7 +151,12 @@ class Run {
     MeanLoss mean;
     ranks_.together("validation", [&] {
       for (const Ints& batch : order_.validation_batches()) {
-        if (!interrupted) mean.add(loss_in(trainer_.evaluate(data_.batch(batch))), batch);
+        if (interrupted) break;
+        const double loss = loss_in(trainer_.evaluate(data_.batch(batch)));
+        if (std::isnan(loss)) {
+          fail("the validation loss is NaN; {}", blame_rows(trainer_, data_, batch));
+        }
+        mean.add(loss, data_.weight_of(batch));
       }
     });
     if (is_interrupted()) return {};
@@ -153,70 +170,13 @@ class Run {
   const BatchOrder& order_;
   const EpochOptions& options_;
   const Ranks& ranks_;
+  /// Until then, a file at the checkpoint's path is another run's.
+  bool owns_checkpoint_;
   ProgressBar bar_;
   std::vector<LossAtStep> training_, validation_;
 };
 
 }  // namespace
-
-BatchOrder::BatchOrder(const Dataset& data, const EpochOptions& options, const Ranks& ranks)
-    : options_(options),
-      ranks_(ranks),
-      batch_size_(options.batch_size),
-      unit_(std::max<int64_t>(1, data.fixed_batch_size())),
-      training_(data.size()) {
-  const bool is_fixed = data.fixed_batch_size() > 0;
-  if (batch_size_ == 0) batch_size_ = is_fixed ? unit_ * ranks.size() : kDefaultBatchSize;
-  require(!is_fixed || (batch_size_ % unit_ == 0 && batch_size_ <= unit_ * ranks.size()),
-          "the model takes only batches of {}{}, not {}", unit_,
-          ranks.size() > 1 ? message(" on each of up to {} ranks", ranks.size()) : "", batch_size_);
-  require(options.validation < 1, "--validation is a share below 1, got {}", options.validation);
-
-  std::iota(training_.begin(), training_.end(), 0);
-  if (options.validation > 0) {
-    const auto held_out = std::max<int64_t>(1, std::llround(options.validation * data.size()));
-    training_ = shuffled(std::move(training_), 0);
-    validation_.assign(training_.end() - held_out, training_.end());
-    training_.resize(training_.size() - held_out);
-    require(usable(validation_) > 0, "the {} examples for validation do not fill a batch of {}",
-            held_out, unit_);
-  }
-  require(steps_per_epoch() > 0, "the {} examples for training do not fill a batch of {}",
-          training_.size(), unit_);
-}
-
-std::vector<Ints> BatchOrder::training_batches(int64_t epoch) const {
-  return in_batches(shuffled(training_, epoch + 1), batch_size_);
-}
-
-Ints BatchOrder::own_part(const Ints& batch) const {
-  const int64_t units = std::ssize(batch) / unit_;
-  const auto start = [&](int rank) { return batch.begin() + units * rank / ranks_.size() * unit_; };
-  return {start(ranks_.rank()), start(ranks_.rank() + 1)};
-}
-
-std::vector<Ints> BatchOrder::validation_batches() const {
-  const int64_t units_per_rank = (batch_size_ / unit_ + ranks_.size() - 1) / ranks_.size();
-  const std::vector<Ints> all = in_batches(validation_, units_per_rank * unit_);
-  std::vector<Ints> own;
-  for (size_t i = ranks_.rank(); i < all.size(); i += ranks_.size()) own.push_back(all[i]);
-  return own;
-}
-
-std::vector<Ints> BatchOrder::in_batches(const Ints& examples, int64_t size) const {
-  std::vector<Ints> batches;
-  for (int64_t begin = 0; begin < usable(examples); begin += size) {
-    const int64_t end = std::min(begin + size, usable(examples));
-    batches.emplace_back(examples.begin() + begin, examples.begin() + end);
-  }
-  return batches;
-}
-
-Ints BatchOrder::shuffled(Ints examples, int64_t round) const {
-  std::seed_seq seeds{int64_t{options_.seed}, round};
-  if (options_.shuffle) std::ranges::shuffle(examples, std::mt19937_64(seeds));
-  return examples;
-}
 
 bool run_training(Trainer& trainer, const Dataset& data, const BatchOrder& order,
                   const EpochOptions& options, const Ranks& ranks) {

@@ -69,7 +69,7 @@ Header read_header(const ByteSource& file) {
   const std::string text = file.read(start.size() + length_bytes, length);
 
   const std::string_view type = after_key(text, "descr");
-  require(type.size() > 2 && type[0] != '[', "arrays of records are not supported");
+  if (type.size() <= 2 || type[0] == '[') return {.code = "V"};
   const std::string_view shape = after_key(text, "shape");
   return {.code = std::string(type.substr(2, type.find(type[0], 2) - 2)),
           .big_endian = type[1] == '>',
@@ -131,11 +131,21 @@ Tensor read_strings(const ByteSource& file, const Header& header) {
   return strings;
 }
 
+bool is_text(const Header& header) {
+  return header.code.starts_with('U') || header.code.starts_with('S');
+}
+
+/// Empty if a tensor can hold the elements.
+std::string why_unsupported(const Header& header) {
+  if (is_text(header) || std::ranges::count(kTypeCodes, header.code, &TypeCode::code)) return "";
+  if (header.code.starts_with('V')) return "arrays of records are not supported";
+  if (header.code.starts_with('O'))
+    return "it holds pickled Python objects; save numbers or text, with a dtype other than object";
+  return message("its element type '{}' is not supported", header.code);
+}
+
 Tensor read_numbers(const ByteSource& file, const Header& header) {
-  require(!header.code.starts_with('O'),
-          "it holds pickled Python objects; save numbers or text, with a dtype other than object");
   const TypeCode* type = std::ranges::find(kTypeCodes, header.code, &TypeCode::code);
-  require(type != std::end(kTypeCodes), "its element type '{}' is not supported", header.code);
   Tensor tensor = read_packed(file, header.data_offset, type->dtype, header.shape);
   const int parts = header.code[0] == 'c' ? 2 : 1;
   if (header.big_endian) swap_bytes(tensor, size_of(type->dtype) / parts);
@@ -170,12 +180,13 @@ Tensor from_fortran_order(const Tensor& stored) {
 Tensor read_array(const ByteSource& file) {
   file.refuse_placeholder();
   const Header header = read_header(file);
-  const bool is_text = header.code.starts_with('U') || header.code.starts_with('S');
-  const Tensor stored = is_text ? read_strings(file, header) : read_numbers(file, header);
+  if (const std::string reason = why_unsupported(header); !reason.empty()) throw Error(reason);
+  const Tensor stored = is_text(header) ? read_strings(file, header) : read_numbers(file, header);
   return header.fortran_order ? from_fortran_order(stored) : stored;
 }
 
-NamedTensors read_archive(const ByteSource& archive) {
+NamedTensors read_archive(const ByteSource& archive,
+                          std::map<std::string, std::string>* unsupported) {
   archive.refuse_placeholder();
   const std::string start = archive.read(0, std::min(archive.size(), kMagic.size()));
   require(start != kMagic, "it is a single .npy array, not an .npz archive");
@@ -184,10 +195,13 @@ NamedTensors read_archive(const ByteSource& archive) {
   for (const ZipEntry& entry : list_zip(archive)) {
     if (!entry.name.ends_with(kExtension)) continue;
     const std::string name = entry.name.substr(0, entry.name.size() - kExtension.size());
-    arrays.set(name, in_context("array '{}'", name, [&] {
-                 const Tensor bytes = extract(archive, entry);
-                 return read_array(ByteSource(std::as_bytes(bytes.values<uint8_t>())));
-               }));
+    in_context("array '{}'", name, [&] {
+      const Tensor bytes = extract(archive, entry);
+      const ByteSource file(std::as_bytes(bytes.values<uint8_t>()));
+      const std::string reason = unsupported ? why_unsupported(read_header(file)) : "";
+      if (reason.empty()) return arrays.set(name, read_array(file));
+      unsupported->emplace(name, reason);
+    });
   }
   return arrays;
 }
@@ -241,8 +255,9 @@ Tensor read_npy(const std::string& path) {
   return in_context("cannot read '{}'", path, [&] { return read_array(ByteSource(path)); });
 }
 
-NamedTensors read_npz(const std::string& path) {
-  return in_context("cannot read '{}'", path, [&] { return read_archive(ByteSource(path)); });
+NamedTensors read_npz(const std::string& path, std::map<std::string, std::string>* unsupported) {
+  return in_context("cannot read '{}'", path,
+                    [&] { return read_archive(ByteSource(path), unsupported); });
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {

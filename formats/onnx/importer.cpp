@@ -376,11 +376,16 @@ Model import_model(const ByteSource& file, SideFiles side_files) {
 
 }  // namespace
 
-Model load(const std::string& path) {
+Model load_listing_side_files(const std::string& path, Strings& side_files) {
   return in_context("cannot load '{}'", path.c_str(), [&] {
     const ByteSource file(path);
-    return import_model(file, SideFiles::beside(path));
+    return import_model(file, SideFiles::beside(path, side_files));
   });
+}
+
+Model load(const std::string& path) {
+  Strings side_files;
+  return load_listing_side_files(path, side_files);
 }
 
 Model load(std::span<const std::byte> bytes, const std::string& folder) {

@@ -29,8 +29,9 @@ SideFiles SideFiles::in_folder(const std::string& folder) {
   return files;
 }
 
-SideFiles SideFiles::beside(const std::string& model_path) {
+SideFiles SideFiles::beside(const std::string& model_path, std::vector<std::string>& opened) {
   SideFiles files = in_folder(fs::absolute(model_path).parent_path());
+  files.opened_ = &opened;
   // A model that is open in memory, under a name such as /dev/fd/3, lies nowhere.
   std::error_code nowhere;
   const fs::path real = fs::canonical(model_path, nowhere);
@@ -58,7 +59,9 @@ fs::path SideFiles::locate(const std::string& location) const {
 
 const ByteSource& SideFiles::open(const std::string& location) {
   if (!open_file_ || location != open_location_) {
-    auto file = std::make_unique<ByteSource>(locate(location).string());
+    const std::string path = locate(location);
+    if (opened_) opened_->push_back(path);
+    auto file = std::make_unique<ByteSource>(path);
     // An empty file is in order if its tensors are empty too.
     if (file->size() > 0) file->refuse_placeholder();
     open_file_ = std::move(file);

@@ -82,6 +82,31 @@ def test_run_reads_and_saves_arrays(inputs):
     assert float(re.search(r"mean (\S+)", summary)[1]) == pytest.approx(expected.mean(), rel=1e-4)
 
 
+def test_inputs_are_converted_and_other_arrays_left_aside():
+    spare = {"labels": [1, 0], "objects": np.array([{}]), "dates": np.datetime64("2024-01-02")}
+    np.savez("data.npz", image=IMAGE.astype(np.float64), **spare)
+    plait_command("run cnn.onnx data.npz -o out.npz")
+    assert_allclose(np.load("out.npz")["logits"], onnxruntime_logits("cnn.onnx"), rtol=1e-4)
+    plait_command("check cnn.onnx data.npz")
+
+    np.savez("ids.npz", ids=np.int32([[1, 6]]), attention_mask=[[True, False]])
+    assert "same_ids: int64[1, 2] = [1, 6]" in plait_command("run text.onnx ids.npz")
+
+
+@pytest.mark.parametrize(
+    ("model", "arrays", "complaint"),
+    [
+        ("cnn", {"image": IMAGE * np.float64(1e300)}, "float32, which cannot hold"),
+        ("cnn", {"image": IMAGE.astype(object)}, "Python objects"),
+        ("text", {"ids": [[1], [2.5]]}, "cannot hold the 2.5 in row 1"),
+        ("text", {"ids": [[1]], "mask": [[1]]}, "no input named 'mask'"),
+    ],
+)
+def test_inputs_that_would_change_are_refused(model, arrays, complaint):
+    np.savez("data.npz", **arrays)
+    assert complaint in plait_command(f"run {model}.onnx data.npz --generate", status=1)
+
+
 def test_run_saves_an_intermediate():
     plait_command("run --value features cnn.onnx cat.npy -o features.npy")
     expected = plait.Session("cnn.onnx", outputs=["features"]).run({"image": IMAGE})

@@ -68,6 +68,14 @@ def test_a_model_with_a_fixed_batch_gets_one_on_each_rank():
     assert_close_models("two.onnx", "free.trained.onnx")
 
 
+def test_ignored_labels_may_fill_the_batch_of_every_rank():
+    np.savez("data.npz", x=X, labels=np.where(np.arange(102) % 30 < 20, -100, LABELS))
+    line = f"{TRAIN} --no-shuffle --batch-size 10"
+    expected = plait_command(f"{line} -o one.onnx")
+    assert_allclose(losses_in(train_on(2, f"{line} -o two.onnx")), losses_in(expected), rtol=2e-5)
+    assert_close_models("two.onnx", "one.onnx")
+
+
 def signal_a_rank(number):
     """Returns the job's status and its errors."""
     endless = ["mpirun", "--timeout", str(TIMEOUT), *on_ranks(2, f"{TRAIN} --epochs 1000000")]
@@ -121,4 +129,5 @@ def test_a_refused_step_leaves_a_checkpoint_of_those_before():
     done = mpirun(*on_ranks(2, f"{TRAIN} --no-shuffle"))
     assert done.returncode == 1
     assert done.stderr.count("step 3 is refused") == 1
+    assert "in row 95" in done.stderr
     assert steps_in_checkpoint() == 2

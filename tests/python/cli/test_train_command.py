@@ -9,6 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_allclose
 
@@ -99,6 +100,95 @@ def test_ctrl_c_leaves_a_checkpoint_that_resumes_to_the_same_bits():
     assert f"resuming after step {stopped_at}" in plait_command(f"{line} --resume")
     plait_command(f"{line} -o unbroken.onnx")
     assert_same_bits(weights_in("model.trained.onnx"), weights_in("unbroken.onnx"))
+
+
+CHECKPOINT = Path("model.trained.checkpoint.safetensors")
+
+
+def test_a_run_without_resume_sets_earlier_checkpoints_aside():
+    earlier = []
+    for epochs in (3, 2, 1):
+        printed = plait_command(f"{TRAIN} --epochs {epochs}")
+        earlier.append(CHECKPOINT.read_bytes())
+    assert "is now model.trained.checkpoint.2.safetensors" in printed
+    plait_command(f"{TRAIN} --epochs 3 --resume")
+    aside = sorted(Path().glob("model.trained.checkpoint.*.safetensors"))
+    assert [path.read_bytes() for path in aside] == earlier[:2]
+
+
+@pytest.mark.parametrize(
+    ("now", "complaint"),
+    [
+        ("--validation 0.3 --batch-size 8", "--batch-size was 32, and is now 8"),
+        ("--validation 0.3 --seed 2", "--seed was 0, and is now 2"),
+        ("--validation 0.3 --no-shuffle", "--no-shuffle was not given"),
+        ("", "--validation was 0.3, and is now 0"),
+        ("--validation 0.3 --data fewer.npz", "examples was 100, and is now 90"),
+        ("--validation 0.3 --data reversed.npz", "rows in another order"),
+    ],
+)
+def test_resuming_with_other_batches_or_another_split_is_refused(now, complaint):
+    np.savez("fewer.npz", x=X[:90], labels=LABELS[:90])
+    np.savez("reversed.npz", x=X[::-1], labels=LABELS[::-1])
+    plait_command(f"{TRAIN} --validation 0.3")
+    before = CHECKPOINT.read_bytes()
+    start = "train model.onnx" if "--data" in now else TRAIN
+    assert complaint in plait_command(f"{start} --epochs 3 --resume {now}", status=1)
+    assert CHECKPOINT.read_bytes() == before
+
+
+def test_a_run_goes_on_once_the_row_that_stopped_it_is_mended():
+    np.savez("data.npz", x=np.where(np.arange(100)[:, None] == 75, np.nan, X), labels=LABELS)
+    assert "row 75" in plait_command(f"{TRAIN} --no-shuffle", status=1)
+    np.savez("data.npz", x=X, labels=LABELS)
+    assert "resuming after step 2" in plait_command(f"{TRAIN} --no-shuffle --resume")
+    plait_command(f"{TRAIN} --no-shuffle -o unbroken.onnx")
+    assert_same_bits(weights_in("model.trained.onnx"), weights_in("unbroken.onnx"))
+
+
+def test_a_checkpoint_without_notes_on_its_run_resumes():
+    trainer = trainer_of(classifier(), plait.Adam())
+    for rows in np.split(np.arange(100), [32, 64, 96]):
+        trainer.step({"x": X[rows].astype(np.float32), "labels": LABELS[rows].astype(np.int64)})
+    trainer.save_checkpoint(CHECKPOINT)
+    assert "taken 4 steps" in plait_command(f"{TRAIN} --batch-size 50 --resume", status=1)
+    plait_command(f"{TRAIN} --no-shuffle --epochs 2 --resume")
+    plait_command(f"{TRAIN} --no-shuffle --epochs 2 -o unbroken.onnx")
+    assert_same_bits(weights_in("model.trained.onnx"), weights_in("unbroken.onnx"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"{TRAIN} -o model.onnx",
+        f"{TRAIN} -o ./folder/../data.npz",
+        f"{TRAIN} --checkpoint hard_link",
+        f"{TRAIN} --curve other.onnx.data",
+        f"{TRAIN} -o other.onnx",
+        f"{TRAIN} -o new.onnx --curve ./new.onnx",
+        "train link.onnx --data data.npz -o model.onnx",
+        "run model.onnx data.npz -o data.npz",
+        "run model.onnx x=x.npy -o x.npy",
+        "bench model.onnx --trace model.onnx",
+        "inspect model.onnx --svg link.onnx",
+        "inspect model.onnx data.npz --times --svg data.npz",
+        "optimize model.onnx model.onnx",
+    ],
+)
+def test_no_output_replaces_an_input_or_another_output(line):
+    side_file = {"location": "other.onnx.data", "size_threshold": 0}
+    onnx.save(onnx.load("model.onnx"), "model.onnx", save_as_external_data=True, **side_file)
+    np.save("x.npy", X)
+    os.link("data.npz", "hard_link")
+    os.symlink("model.onnx", "link.onnx")
+    os.mkdir("folder")
+
+    def contents():
+        return {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+
+    before = contents()
+    assert re.search("would replace the input|are the same file", plait_command(line, status=1))
+    assert contents() == before
 
 
 def test_a_terminal_gets_a_progress_bar():
