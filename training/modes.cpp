@@ -13,7 +13,7 @@ namespace {
 // The weight that the value is, or is a copy or a cast of. Empty if there is none.
 Value weight_behind(Value value) {
   while (const std::optional<NodeRef> node = producer(value)) {
-    if (!node->is("Identity") && !node->is("Cast")) return {};
+    if (!node->is(op::Identity) && !node->is(op::Cast)) return {};
     value = node->input(0);
   }
   return std::ranges::count(Scope::of(value).graph.weights, Scope::id_of(value)) ? value : Value();
@@ -21,8 +21,8 @@ Value weight_behind(Value value) {
 
 // Dropout with a mask that is broadcast from the node's shape.
 Value shaped_dropout(Builder& b, const Node& node, const Value& x) {
-  const Value ones = b.expand(scalar(b, 1, x.dtype()), node.attrs.ints("shape"));
-  const Value ratio = scalar(b, node.attrs.real("ratio"), DType::Float32);
+  const Value ones = b.expand(scalar(b, 1, x.dtype()), node.attrs[attr::shape]);
+  const Value ratio = scalar(b, node.attrs[attr::ratio], DType::Float32);
   const Value mask = b.dropout(ones, ratio, Tensor::scalar(true));
   return reshape_like(b, x * mask, x);
 }
@@ -30,9 +30,9 @@ Value shaped_dropout(Builder& b, const Node& node, const Value& x) {
 // The mean over no labels is NaN, though its gradient is zero. Such a batch has nothing to teach.
 Results zero_if_all_ignored(Builder& b, const Node& node, const std::vector<Value>& inputs) {
   Results outputs = copy_node(b, node, inputs);
-  if (!node.attrs.has("ignore_index") || node.attrs.text("reduction") != "mean") return outputs;
+  if (!node.attrs.has(attr::ignore_index) || node.attrs[attr::reduction] != "mean") return outputs;
   const Value labels = as_type(b, inputs[1], DType::Int64);
-  const Value ignored = b.cast(b.equal(labels, node.attrs.integer("ignore_index")), DType::Int64);
+  const Value ignored = b.cast(b.equal(labels, node.attrs[attr::ignore_index]), DType::Int64);
   const Value count = b.reduce_sum(1 - ignored, {}, {.keepdims = false});
   outputs[0] = b.where(b.equal(count, 0), 0, outputs[0]);
   return outputs;
@@ -45,15 +45,16 @@ class ModeSetter {
   NodeMapper mapper() {
     return [this](Builder& b, const Node& node, const std::vector<Value>& inputs) -> Results {
       const std::string& op = node.op->name();
-      if (op == "BatchNormalization") return batch_norm(b, node, inputs);
-      if (op == "Dropout") return dropout(b, node, inputs);
-      if (op == "ai.graphcore.ShapedDropout" && mode_ == Mode::Training) {
+      if (op == op::BatchNormalization) return batch_norm(b, node, inputs);
+      if (op == op::Dropout) return dropout(b, node, inputs);
+      if (op == op::graphcore::ShapedDropout && mode_ == Mode::Training) {
         return shaped_dropout(b, node, inputs[0]);
       }
-      if (op == "SoftmaxCrossEntropyLoss" || op == "NegativeLogLikelihoodLoss") {
+      if (op == op::SoftmaxCrossEntropyLoss || op == op::NegativeLogLikelihoodLoss) {
         return zero_if_all_ignored(b, node, inputs);
       }
-      if (node.attrs.has("training_mode") && !node.op->has_bodies()) return other(b, node, inputs);
+      if (node.attrs.has(attr::training_mode) && !node.op->has_bodies())
+        return other(b, node, inputs);
       return map_bodies(b, node, inputs, mapper());
     };
   }
@@ -72,14 +73,14 @@ class ModeSetter {
 
   // This is how a custom op learns the mode.
   Results other(Builder& b, Node node, const std::vector<Value>& inputs) const {
-    if (mode_ != Mode::AsWritten) node.attrs.set("training_mode", mode_ == Mode::Training);
+    if (mode_ != Mode::AsWritten) node.attrs.set(attr::training_mode, mode_ == Mode::Training);
     return copy_node(b, node, inputs);
   }
 
   Results batch_norm(Builder& b, Node node, std::vector<Value> inputs) {
     constexpr int kMean = 3;
-    if (mode_ != Mode::AsWritten) node.attrs.set("training_mode", mode_ == Mode::Training);
-    if (!node.attrs.flag("training_mode")) {
+    if (mode_ != Mode::AsWritten) node.attrs.set(attr::training_mode, mode_ == Mode::Training);
+    if (!node.attrs[attr::training_mode]) {
       node.outputs.resize(1);
       return {copy_node(b, node, inputs)[0], inputs[kMean], inputs[kMean + 1]};
     }

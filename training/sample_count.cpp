@@ -13,26 +13,26 @@ namespace {
 std::optional<NodeRef> reduction_behind(const Value& loss) {
   const std::optional<NodeRef> node = producer(loss);
   if (!node) return std::nullopt;
-  const bool scales = node->is("Mul") || node->is("Div");
-  const bool passes_on = op_of(*node).has(Trait::View) || node->is("Cast") || node->is("Neg");
+  const bool scales = node->is(op::Mul) || node->is(op::Div);
+  const bool passes_on = op_of(*node).has(Trait::View) || node->is(op::Cast) || node->is(op::Neg);
   if (passes_on || (scales && known_scalar(node->input(1))))
     return reduction_behind(node->input(0));
-  if (node->is("Mul") && known_scalar(node->input(0))) return reduction_behind(node->input(1));
-  if (node->is("Where") && known_scalar(node->input(1))) return reduction_behind(node->input(2));
+  if (node->is(op::Mul) && known_scalar(node->input(0))) return reduction_behind(node->input(1));
+  if (node->is(op::Where) && known_scalar(node->input(1))) return reduction_behind(node->input(2));
   return node;
 }
 
 bool is_mean_over_labels(const NodeRef& node) {
-  const bool takes_labels = node.is("SoftmaxCrossEntropyLoss") ||
-                            node.is("NegativeLogLikelihoodLoss") || node.is("NLLLoss");
-  return takes_labels && node.attrs().text("reduction") == "mean";
+  const bool takes_labels = node.is(op::SoftmaxCrossEntropyLoss) ||
+                            node.is(op::NegativeLogLikelihoodLoss) || node.is(op::NLLLoss);
+  return takes_labels && node.attrs()[attr::reduction] == "mean";
 }
 
 // The labels that are not ignored, each by the weight of its class.
 Value count_labels(Builder& b, const NodeRef& loss) {
   const Value labels = b.reshape(as_type(b, loss.input(1), DType::Int64), {-1});
-  const Value ignored = loss.attrs().has("ignore_index")
-                            ? b.equal(labels, loss.attrs().integer("ignore_index"))
+  const Value ignored = loss.attrs().has(attr::ignore_index)
+                            ? b.equal(labels, loss.attrs()[attr::ignore_index])
                             : b.expand(Tensor::scalar(false), b.shape(labels));
   Value weights = scalar(b, 1, DType::Float64);
   if (loss.input(2)) {
@@ -59,7 +59,7 @@ Dim batch_size(const std::vector<Value>& fed) {
 Value sample_count(Builder& b, const Value& loss, const std::vector<Value>& fed) {
   const std::optional<NodeRef> reduction = reduction_behind(loss);
   if (reduction && is_mean_over_labels(*reduction)) return count_labels(b, *reduction);
-  if (reduction && reduction->is("ReduceMean") &&
+  if (reduction && reduction->is(op::ReduceMean) &&
       !fact_of(reduction->input(0)).has_static_shape()) {
     return b.cast(b.size(reduction->input(0)), DType::Float64);
   }
