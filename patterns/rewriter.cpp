@@ -22,6 +22,18 @@ bool verifying() {
   return enabled;
 }
 
+// Whether the node's inputs break its shape rule, which in a body is raised only if that runs.
+bool is_faulty(const NodeRef& node) {
+  std::vector<const Fact*> inputs;
+  for (const Value& input : node.inputs()) inputs.push_back(input ? &fact_of(input) : nullptr);
+  try {
+    infer(node_of(node), inputs);
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
 // What the sweeps over a graph and its bodies share.
 struct Rules {
   std::vector<const Pattern*> patterns;
@@ -178,9 +190,9 @@ class Sweep final : public Rewriter {
 
   Replacement find_replacement(const NodeRef& node) {
     if (rules_.merge_equal_nodes) {
-      if (const std::optional<int> twin = table_.find_or_add(Scope::index_of(node))) {
+      if (const std::optional<int> equal = table_.find_or_add(Scope::index_of(node))) {
         rules_.last_applied = kCommonSubexpressions;
-        return latest_form(scope_.node(*twin));
+        return latest_form(scope_.node(*equal));
       }
     }
     for (const Pattern* pattern : rules_.offered(op_of(node))) {
@@ -207,8 +219,11 @@ class Sweep final : public Rewriter {
       return std::nullopt;
     } catch (const Error& error) {
       // The node stays as it is, and reports its own fault if it has one and comes to run.
-      require(!verifying() || scope_.faults == Faults::Defer, "the pattern {} failed on {}: {}",
-              pattern.name, describe(node_of(node)), error.what());
+      // On a sound node the pattern is at fault, which a test must not pass over.
+      if (verifying() && !is_faulty(node)) {
+        fail("the pattern {} failed on {}: {}", pattern.name, describe(node_of(node)),
+             error.what());
+      }
       return std::nullopt;
     }
   }
