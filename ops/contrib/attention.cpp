@@ -1,4 +1,4 @@
-// Attention with its projection, its quantised twin, and MultiHeadAttention.
+// Attention with its projection, its quantised form, and MultiHeadAttention.
 #include "ops/contrib/families.h"
 #include "ops/contrib/pieces.h"
 

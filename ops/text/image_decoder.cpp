@@ -1,4 +1,4 @@
-// ImageDecoder. As ONNX asks, a file that cannot be decoded gives an empty image.
+// ImageDecoder. As ONNX asks, a file that is damaged or of no known format gives an empty image.
 #include <string_view>
 
 #include "ops/op_kit.h"
@@ -78,6 +78,10 @@ Picture::Picture(int64_t height, int64_t width) : height(height), width(width) {
               height * width <= kMaxPixels,
           "an image of {} by {} pixels is over the limit of {}", height, width, kMaxPixels);
   bytes.resize(height * width * kPixelBytes);
+}
+
+void refuse_variant(const char* variant) {
+  fail("cannot decode {}: save the image in another form", variant);
 }
 
 void register_image_decoder_op(OpRegistry& r) {

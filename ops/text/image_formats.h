@@ -25,8 +25,10 @@ struct Picture {
   std::vector<uint8_t> bytes;
 };
 
-/// Empty if the file is damaged, or of a variant that is not supported.
+/// Empty if the file is damaged.
 using Decoded = std::optional<Picture>;
+/// For a sound file that cannot be decoded, which an empty image would pass off as damaged.
+[[noreturn]] void refuse_variant(const char* variant);
 
 Decoded decode_bmp(FileBytes file);
 Decoded decode_pnm(FileBytes file);

@@ -130,6 +130,9 @@ Decoded decode_webp([[maybe_unused]] FileBytes file) {
   static const Library webp("libwebp.so.7", "WebP");
   int width = 0, height = 0;
   if (!FUNCTION(webp, WebPGetInfo)(file.data(), file.size(), &width, &height)) return std::nullopt;
+  // The extended header's flags follow its name and size, and bit 1 marks an animation.
+  if (file.size() > 20 && file[15] == 'X' && (file[20] & 2))
+    refuse_variant("an animated WebP file");
   Picture picture(height, width);
   if (!FUNCTION(webp, WebPDecodeRGBAInto)(file.data(), file.size(), picture.bytes.data(),
                                           picture.bytes.size(), width * Picture::kPixelBytes)) {
@@ -251,7 +254,7 @@ Decoded decode_jpeg2000([[maybe_unused]] FileBytes file) {
   if (!has_header) return std::nullopt;
   Picture picture(image->y1 - image->y0, image->x1 - image->x0);
   if (!FUNCTION(j2k, opj_decode)(codec.get(), stream.get(), image.get())) return std::nullopt;
-  if (image->color_space > OPJ_CLRSPC_GRAY) return std::nullopt;  // YCC or CMYK
+  if (image->color_space > OPJ_CLRSPC_GRAY) refuse_variant("a JPEG 2000 file in YCC or CMYK");
   for (int channel = 0; channel < 3; ++channel) {
     if (!copy_plane(image->comps[image->numcomps < 3 ? 0 : channel], picture, channel))
       return std::nullopt;

@@ -28,7 +28,8 @@ uint32_t packed_sample(const uint8_t* row, int64_t index, int bits) {
 }
 
 struct BmpHeader {
-  static constexpr uint32_t kUncompressed = 0, kBitFields = 3;
+  static constexpr uint32_t kUncompressed = 0, kRunLength8 = 1, kRunLength4 = 2, kBitFields = 3;
+  static constexpr size_t kOs2PaletteOffset = 26;
 
   explicit BmpHeader(FileBytes file)
       : pixels_offset(number_at(file, 10, 4)),
@@ -96,6 +97,10 @@ class PnmText {
 
 Decoded decode_bmp(FileBytes file) {
   const BmpHeader bmp(file);
+  if (bmp.palette_offset == BmpHeader::kOs2PaletteOffset) refuse_variant("a BMP file of OS/2");
+  if (bmp.compression == BmpHeader::kRunLength8 || bmp.compression == BmpHeader::kRunLength4) {
+    refuse_variant("a BMP file with run-length encoding");
+  }
   if (!bmp.is_supported() || bmp.pixels_offset > file.size()) return std::nullopt;
   const int64_t rows = std::abs(bmp.height);
   const int64_t row_bytes = (bmp.width * bmp.bits + 31) / 32 * 4;

@@ -90,9 +90,23 @@ std::optional<Case> case_change(const Attributes& attrs) {
   return std::nullopt;
 }
 
+// Turkish and Azerbaijani keep the dot of an i, or its absence. No other language changes Unicode's
+// one-to-one mappings.
+std::string with_local_case(std::string text, Case wanted, std::string_view locale) {
+  const std::string_view language = locale.substr(0, locale.find_first_of("_-."));
+  if (language != "tr" && language != "az") return with_case(text, wanted);
+  using Letters = std::pair<std::string_view, std::string_view>;
+  for (auto [from, to] : {Letters("I", "ı"), Letters("İ", "i")}) {
+    if (wanted == Case::Upper) std::swap(from, to);
+    for (size_t at = 0; (at = text.find(from, at)) != text.npos;) text.replace(at, from.size(), to);
+  }
+  return with_case(text, wanted);
+}
+
 class StopWords {
  public:
-  explicit StopWords(const Attributes& attrs) : case_matters_(attrs[attr::is_case_sensitive]) {
+  explicit StopWords(const Attributes& attrs)
+      : case_matters_(attrs[attr::is_case_sensitive]), locale_(value_or(attrs, attr::locale)) {
     if (!attrs.has(attr::stopwords)) return;
     for (const std::string& word : attrs[attr::stopwords]) words_.insert(key(word));
   }
@@ -103,10 +117,11 @@ class StopWords {
 
  private:
   std::string key(const std::string& word) const {
-    return case_matters_ ? word : with_case(word, Case::Lower);
+    return case_matters_ ? word : with_local_case(word, Case::Lower, locale_);
   }
 
   bool case_matters_;
+  std::string locale_;
   std::unordered_set<std::string> words_;
 };
 
@@ -123,9 +138,11 @@ void normalizer_shape(ShapeContext& c) {
 void normalizer_kernel(KernelContext& c) {
   const std::optional<Case> wanted = case_change(c.attrs());
   const auto stop_words = prepared<StopWords>(c);
+  const std::string locale = value_or(c.attrs(), attr::locale);
   Strings kept;
   for (const std::string& word : c.input(0).values<std::string>()) {
-    if (!stop_words->contains(word)) kept.push_back(wanted ? with_case(word, *wanted) : word);
+    if (stop_words->contains(word)) continue;
+    kept.push_back(wanted ? with_local_case(word, *wanted, locale) : word);
   }
   if (kept.empty()) kept.emplace_back();
   Shape shape = c.input(0).shape();
@@ -134,8 +151,7 @@ void normalizer_kernel(KernelContext& c) {
 }
 
 struct NodePattern : Regex {
-  explicit NodePattern(const Attributes& attrs)
-      : Regex(attrs.has(attr::pattern) ? attrs[attr::pattern] : "") {}
+  explicit NodePattern(const Attributes& attrs) : Regex(value_or(attrs, attr::pattern)) {}
 };
 
 void full_match_shape(ShapeContext& c) {

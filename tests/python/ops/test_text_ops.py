@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 
 import numpy as np
 import pytest
@@ -40,6 +41,18 @@ def test_case_changes_and_stop_words_know_unicode():
         )
         assert got.tolist() == list(map(change, words[1:]))
     assert apply("StringNormalizer", strings([["a", "A"]]), stopwords=["a"]).tolist() == [[""]]
+
+
+def test_turkish_keeps_the_dot_of_an_i():
+    def normalized(words, action, locale, **more):
+        more |= {"case_change_action": action, "locale": locale}
+        return apply("StringNormalizer", strings(words), **more).tolist()
+
+    lower, upper = ["ırmak", "izmir", "çiçek"], ["IRMAK", "İZMİR", "ÇİÇEK"]  # noqa: RUF001
+    assert normalized(lower, "UPPER", "tr_TR.UTF-8") == upper
+    assert normalized(upper, "LOWER", "tr-TR") == lower
+    assert normalized(upper, "NONE", "az", stopwords=lower[:2]) == upper[2:]
+    assert normalized(["izmir"], "UPPER", "en_US") == ["IZMIR"]
 
 
 @pytest.mark.parametrize("pattern", ["a|ab", r"\w+?", "é.", "(?i)A.*", "ab$", "", r"\d{2,}"])
@@ -129,3 +142,16 @@ def test_a_damaged_file_gives_an_empty_image(kind):
     file = image_file(kind, "RGB")
     for length in 0, 3, 20, len(file) // 2:
         assert decode(file[:length]).shape == (0, 0, 3)
+
+
+def test_a_sound_file_that_cannot_be_decoded_is_no_empty_image():
+    frames = [Image.new("RGB", (4, 4), colour) for colour in ("red", "blue")]
+    animation = io.BytesIO()
+    frames[0].save(animation, "WEBP", save_all=True, append_images=frames[1:])
+    # One row of two pixels of the first colour, then the marks that end the row and the image.
+    info = struct.pack("<IiiHHIIiiII", 40, 2, 1, 1, 8, 1, 6, 0, 0, 1, 0)
+    runs = b"BM" + struct.pack("<III", 64, 0, 58) + info + b"\1\2\3\0" + b"\2\0\0\0\0\1"
+    for file, cause in (animation.getvalue(), "animated WebP"), (runs, "run-length"):
+        assert np.asarray(Image.open(io.BytesIO(file)).convert("RGB")).any()
+        with pytest.raises(plait.Error, match=cause):
+            decode(file)
