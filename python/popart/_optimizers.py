@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Protocol, TypeAlias
@@ -10,11 +11,13 @@ import numpy as np
 
 import plait
 from popart import _data_flow as names
-from popart._enums import AdamMode, AdaptiveMode, WeightDecayMode
+from popart._enums import AdamMode, AdaptiveMode, DataType, WeightDecayMode
 from popart._errors import require
 
 # Each setting is (value, isConst). Whether it is constant makes no difference here.
 Settings: TypeAlias = Mapping[str, tuple[float, bool] | float]
+# Such as accum_type and scaled_optimizer_state. Any other keyword would be a setting that is lost.
+_STORAGE_KEYWORD = re.compile("type$|^accumulator|_state$|^debug", re.IGNORECASE)
 
 
 class ClipNormSettings:
@@ -46,7 +49,18 @@ class State(Protocol):
 class Optimizer(ABC):
     _DEFAULTS: ClassVar[dict[str, float]]
 
-    def __init__(self, values: Settings | None, clip_norm_settings: Sequence[ClipNormSettings]):
+    def __init__(
+        self,
+        values: Settings | None,
+        clip_norm_settings: Sequence[ClipNormSettings],
+        storage: Iterable[str],
+    ) -> None:
+        for keyword in storage:
+            require(
+                _STORAGE_KEYWORD.search(keyword) is not None,
+                f"Invalid argument '{keyword}' for {type(self).__name__}, whose settings are "
+                + ", ".join(self._DEFAULTS),
+            )
         shared = {_without_default(key): value for key, value in (values or {}).items()}
         self._loss_scaling = _number(shared.pop("lossScaling", 1))
         require(self._loss_scaling > 0, "The loss scaling must be positive")
@@ -115,7 +129,7 @@ class SGD(Optimizer):
         *storage: object,
         **named_storage: object,
     ) -> None:
-        super().__init__(values, clip_norm_settings)
+        super().__init__(values, clip_norm_settings, named_storage)
 
     def _step(
         self, b: plait.Builder, s: dict[str, float], w: plait.Value, g: plait.Value, state: State
@@ -144,7 +158,7 @@ class ConstSGD(SGD):
             "weightDecay": weight_decay,
             "lossScaling": loss_scaling,
         }
-        super().__init__(values, clip_norm_settings)
+        super().__init__(values, clip_norm_settings, **storage)
 
     def _step(
         self, b: plait.Builder, s: dict[str, float], w: plait.Value, g: plait.Value, state: State
@@ -176,7 +190,9 @@ class Adam(Optimizer):
         clip_norm_settings: Sequence[ClipNormSettings] = (),
         **named_storage: object,
     ) -> None:
-        super().__init__(values, clip_norm_settings)
+        # In PopART's own order, the clipping comes after the types of the state.
+        by_position = [clip for item in storage if isinstance(item, list | tuple) for clip in item]
+        super().__init__(values, [*by_position, *clip_norm_settings], named_storage)
         self._mode = AdamMode(mode)
         self._decay_mode = weight_decay_mode
 
@@ -231,7 +247,8 @@ class Adaptive(Optimizer):
         clip_norm_settings: Sequence[ClipNormSettings] = (),
         **storage: object,
     ) -> None:
-        super().__init__(values, clip_norm_settings)
+        super().__init__(values, clip_norm_settings, storage)
+        require(not isinstance(rmsprop_tf_variant, DataType), "Give accum_type as a keyword")
         self._mode = AdaptiveMode(mode)
         self._decay_mode = weight_decay_mode
         self._like_tensorflow = rmsprop_tf_variant

@@ -52,6 +52,11 @@ class _Session:
             min(self._accumulation, self._replicas) >= 1,
             "accumulationFactor and replicatedGraphCount must be at least 1",
         )
+        # Left out in silence, it would have each process train on its own.
+        require(
+            not options.enableDistributedReplicatedGraphs,
+            "enableDistributedReplicatedGraphs is not supported: use plait.Trainer(distributed=True)",
+        )
         self._model = _protos.read_model(fnModel)
         with reported_as(popart_exception):
             self._program = Program(

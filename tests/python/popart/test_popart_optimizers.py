@@ -198,3 +198,35 @@ def test_clipping(clips, expected):
         return popart.SGD(settings(learningRate=1), clip_norm_settings=clips(*ids))
 
     assert two_weights(optimizer_for) == expected
+
+
+def test_adam_clips_if_the_settings_come_by_position():
+    def optimizer_for(*ids):
+        # With so large an epsilon, the first step is in proportion to the gradient.
+        values = settings(learningRate=1e6, eps=1e6)
+        types = [popart.DataType.FLOAT] * 3
+        clips = [popart.ClipNormSettings.clipAllWeights(2.5)]
+        return popart.Adam(values, AdamMode.Adam, WeightDecayMode.Decay, *types, clips)
+
+    assert_allclose(two_weights(optimizer_for), [-1.5, -2], rtol=1e-4)
+
+
+def test_only_choices_of_storage_are_ignored():
+    half = popart.DataType.FLOAT16
+    popart.SGD(accumType=half, accumulatorAndMomentum=popart.SGDAccumulatorAndMomentum.Separate)
+    popart.Adam(accl1_type=half, scaled_optimizer_state=True, debug_context="adam")
+    for make, culprit in [
+        (lambda: popart.SGD(learning_rate=0.01), "learning_rate"),
+        (lambda: popart.ConstSGD(0.01, weightDecay=0.1), "weightDecay"),
+        (lambda: popart.Adam(clip_norm=1), "clip_norm"),
+        (lambda: popart.Adaptive(momentum=0.9), "momentum"),
+        (lambda: popart.Adaptive({}, AdaptiveMode.RMSProp, WeightDecayMode.Decay, half), "accum"),
+    ]:
+        with pytest.raises(popart.popart_exception, match=culprit):
+            make()
+
+
+def test_training_across_processes_is_refused():
+    b, _, w, loss = linear_model(np.float32([0]))
+    with pytest.raises(popart.popart_exception, match="enableDistributedReplicatedGraphs"):
+        session_of(b, [w], loss, popart.ConstSGD(1), enableDistributedReplicatedGraphs=True)
