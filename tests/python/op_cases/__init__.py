@@ -15,6 +15,7 @@ import numpy as np
 ONNX_RUNTIME = "onnxruntime"
 ONNX_REFERENCE = "onnx.reference"
 RANDOM = "random"
+NO_NUMPY_TYPE = "its Python API does not take the types of ml_dtypes"
 
 
 class Const:
@@ -43,7 +44,7 @@ class Case:
     wrt: Sequence[int] | None = None
     #: The relative error allowed in float32 and float64 results.
     tolerance: float = 1e-5
-    #: Why ONNX Runtime gives another answer for the saved model, or refuses it.
+    #: Why ONNX Runtime gives another answer for the saved model, or cannot run it.
     onnxruntime_differs: str = ""
     #: Why the case cannot be repeated in the other element types that the op allows.
     fixed_types: str = ""

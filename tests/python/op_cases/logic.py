@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from op_cases import Case, Const, booleans, integers, normal, uniform
+from op_cases import NO_NUMPY_TYPE, Case, Const, booleans, integers, normal, uniform
 
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5])
 NEIGHBOURS = np.array([2**53, 2**53 + 1, -(2**63), 2**63 - 1])
@@ -19,8 +19,8 @@ LOGIC = {"And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor}
 BITWISE = {"BitwiseAnd": np.bitwise_and, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor}
 
 
-def cast(x, to):
-    return Case("Cast", [x], {"to": to}, expected=lambda x: x.astype(to))
+def cast(x, to, **options):
+    return Case("Cast", [x], {"to": to}, expected=lambda x: x.astype(to), **options)
 
 
 def bit_cast(x, to):
@@ -73,7 +73,7 @@ CASES += [
     cast(NEIGHBOURS, np.float32),
     cast(NEIGHBOURS, np.int8),
     cast(booleans(5), np.float16),
-    cast(integers(-8, 8, 5), ml_dtypes.int4),
+    cast(integers(-8, 8, 5), ml_dtypes.int4, onnxruntime_differs=NO_NUMPY_TYPE),
     cast(normal(0, 2), np.int64),
     Case("CastLike", [normal(3), Const([1.0])], expected=lambda x, like: x.astype(like.dtype)),
     Case("CastLike", [normal(3), np.int32([])], expected=lambda x, like: x.astype(like.dtype)),

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from op_cases import ONNX_REFERENCE, Case, Const, integers, normal, uniform
+from op_cases import NO_NUMPY_TYPE, ONNX_REFERENCE, Case, Const, integers, normal, uniform
 
 HALVES = np.array([-1000, -2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 1000], np.float32)
 SATURATES = "without VNNI it saturates sums of two products"
@@ -40,7 +40,13 @@ CASES = [
         {"block_size": 3},
     ),
     *[
-        Case("QuantizeLinear", [HALVES, scale(1), Const(0, dtype)], expected=ONNX_REFERENCE, wrt=())
+        Case(
+            "QuantizeLinear",
+            [HALVES, scale(1), Const(0, dtype)],
+            expected=ONNX_REFERENCE,
+            wrt=(),
+            onnxruntime_differs="" if dtype == np.int16 else NO_NUMPY_TYPE,
+        )
         for dtype in (np.int16, ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.float8_e4m3fn)
     ],
     Case("DequantizeLinear", [unsigned(3, 19), uniform(0.1, 1), unsigned()]),

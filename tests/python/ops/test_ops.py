@@ -5,7 +5,6 @@ import functools
 import numpy as np
 import onnx
 import pytest
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 import plait
 from op_cases import ALL_CASES, RANDOM
@@ -41,24 +40,15 @@ def reference(name):
 
 
 def assert_saves(case, model, feeds, expected, tolerance):
-    """The file is valid ONNX, and gives the same results here and in ONNX Runtime."""
+    """The file is valid ONNX, and gives the same results here and, unless the case says why not,
+    in ONNX Runtime."""
     data = model.to_bytes()
     # The checker wants every output's rank, which a file cannot give if only a run tells it.
     if all(port.type.shape is not None or port.type.kind != "tensor" for port in model.outputs):
         onnx.checker.check_model(data, full_check=True)
     assert_same(run(data, feeds), expected, tolerance)
-    if case.onnxruntime_differs or not is_deterministic(case):
-        return
-    if any(
-        np.asarray(x).dtype.isbuiltin == 2
-        for x in [*feeds.values(), *expected]
-        if not isinstance(x, list)
-    ):
-        return  # Its Python API does not take the types of ml_dtypes.
-    try:
+    if is_deterministic(case) and not case.onnxruntime_differs:
         assert_same(run_onnxruntime(data, feeds), expected, tolerance)
-    except NoKernel:
-        pytest.skip("ONNX Runtime has no kernel for this op and type")
 
 
 @for_cases(is_deterministic)
