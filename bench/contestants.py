@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import peers
+from peers import FOLDER
 
 Arrays = dict[str, np.ndarray]
 Call = Callable[[Arrays], np.ndarray]
 """Runs the model, or takes a step, and returns the first output."""
 
-FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plait" / "bench"
 RATE = 1e-3
 
 
@@ -60,6 +61,7 @@ def start_plait(model: Path, threads: int, **options: Any) -> Call:
 
 
 def start_onnxruntime(model: Path, threads: int) -> Call:
+    peers.put_first()
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -69,6 +71,7 @@ def start_onnxruntime(model: Path, threads: int) -> Call:
 
 
 def start_openvino(model: Path, threads: int) -> Call:
+    peers.put_first()
     import openvino
 
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
@@ -76,12 +79,16 @@ def start_openvino(model: Path, threads: int) -> Call:
     return lambda feeds: infer(feeds, share_inputs=True, share_outputs=True)[0]
 
 
-def start_pytorch(model: Path, threads: int, compiled: bool = False) -> Call:
+def start_pytorch(
+    model: Path, threads: int, channels_last: bool = False, compiled: bool = False
+) -> Call:
     import torch
     from workloads import make_job
 
     torch.set_num_threads(threads)
     module = make_job(model.stem).module
+    if channels_last:
+        module.to(memory_format=torch.channels_last)
     kind = torch.optim.Adam if uses_adam(model) else torch.optim.SGD
     optimizer = kind(module.parameters(), RATE, fused=True)
     if compiled:
@@ -105,7 +112,8 @@ ENGINES: dict[str, Callable[[Path, int], Call]] = {
     "ONNX Runtime": start_onnxruntime,
     "OpenVINO": start_openvino,
     "PyTorch": start_pytorch,
-    "torch.compile": lambda *given: start_pytorch(*given, compiled=True),
+    "PyTorch channels-last": lambda *given: start_pytorch(*given, channels_last=True),
+    "torch.compile": lambda *given: start_pytorch(*given, channels_last=True, compiled=True),
 }
 
 # In a contestant's process: its engine, and the feeds.

@@ -91,8 +91,8 @@ int main() {
   constexpr int64_t kSizes[][3] = {{1, 768, 3072},   {12, 384, 1536},  {30, 1536, 384},
                                    {128, 768, 3072}, {128, 3072, 768}, {512, 384, 1536},
                                    {49, 2048, 512},  {3136, 64, 256}};
-  fmt::print("{:>18} {:>14} {:>14} {:>6} {:>22}\n", "m x k x n", "plait GFLOP/s", "oneDNN GFLOP/s",
-             "ratio", "oneDNN's set-up, runs");
+  fmt::print("| m × k × n | plait | oneDNN | Ratio | oneDNN's set-up, in runs |\n");
+  fmt::print("|---|--:|--:|--:|--:|\n");
   for (const auto& [m, k, n] : kSizes) {
     Problem problem{m, k, n};
     double setup = 0, best[] = {1e9, 1e9};
@@ -101,7 +101,7 @@ int main() {
       best[turn % 2] = std::min(best[turn % 2], seconds_of(runs[turn % 2]) / problem.layers);
     }
     const double gigaflop = 2e-9 * m * k * n;
-    fmt::print("{:>18} {:14.0f} {:14.0f} {:6.2f} {:22.1f}\n", fmt::format("{} x {} x {}", m, k, n),
+    fmt::print("| {} × {} × {} | {:.0f} | {:.0f} | {:.2f} | {:.1f} |\n", m, k, n,
                gigaflop / best[0], gigaflop / best[1], best[1] / best[0], setup / best[1]);
   }
 }

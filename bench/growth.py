@@ -26,7 +26,8 @@ def new_lengths() -> None:
         ones = np.ones((1, length), np.int64)
         run = partial(session.run, {"ids": ones, "mask": ones})
         ratios.append(seconds_for(run) / seconds_for(run))
-    print(f"MiniLM on a new length: {statistics.median(ratios):.2f} times a repeated one")
+    median = statistics.median(ratios)
+    print(f"MiniLM takes {median:.1f} times as long on a new length as on a repeated one.\n")
 
 
 def generation() -> None:
@@ -44,7 +45,8 @@ def generation() -> None:
             past = {state[name]: value for name, value in outputs.items() if name in state}
         return statistics.median(times)
 
-    print("| Tokens so far | Fed back by the caller, ms | With `state`, ms |\n|--:|--:|--:|")
+    print("| A GPT-2 token, after this many | Fed back by the caller, ms | With `state`, ms |")
+    print("|--:|--:|--:|")
     for length in (16, 256, 1000):
         turns = [[token_time(session, length) for session in (plain, stateful)] for _ in range(3)]
         print("| {} | {:.1f} | {:.1f} |".format(length, *np.min(turns, axis=0) * 1e3))
@@ -65,7 +67,7 @@ def seconds_to_open(path: Path) -> float:
 
 
 def large_graphs() -> None:
-    times = {}
+    print("\n| Nodes | Loading and planning, s |\n|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         for nodes in (10_000, 100_000):
             residual_chain(nodes).save(path := Path(folder) / "chain.onnx")
@@ -73,6 +75,4 @@ def large_graphs() -> None:
             for _ in range(3):
                 with new_process() as process:
                     trials.append(process.submit(seconds_to_open, path).result())
-            times[nodes] = min(trials)
-            print(f"{nodes:,} nodes load and plan in {times[nodes]:.2f} s")
-    print(f"ten times the nodes take {times[100_000] / times[10_000]:.1f} times as long")
+            print(f"| {nodes:,} | {min(trials):.2f} |")

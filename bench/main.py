@@ -1,21 +1,37 @@
-"""Measure the figures of docs/performance.md. Nothing else should run meanwhile."""
+"""Print the tables of docs/performance.md. Nothing else should run meanwhile."""
 
 import argparse
 import os
-import statistics
+import re
 import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from contestants import compare
+import peers
+import tables
+from contestants import Figures, compare, files_of
 
 ROOT = Path(__file__).resolve().parents[1]
 CORES = len(os.sched_getaffinity(0))
+CPU_INFO = Path("/proc/cpuinfo").read_text()
+INFERENCE = [name for name in tables.SIZES if not name.startswith("train")]
+TRAINING = [name for name in tables.SIZES if name.startswith("train")]
 LARGE = ["resnet50", "bert_base", "minilm_batch", "minilm_ragged", "gpt2_decode"]
-INFERENCE = [*LARGE, "mobilenet_v2", "lstm", "tiny_mlp"]
-TRAINING = ["train_characters", "train_resnet18", "train_transformer"]
+RUNTIMES = ["plait", "ONNX Runtime", "OpenVINO"]
+CHANNELS_LAST = "PyTorch channels-last"
+
+
+def caption(engines: list[str], threads: int) -> str:
+    processor = re.findall(r"model name\s*: (.*)", CPU_INFO) or ["this CPU"]
+    versions = [
+        f"{peer} {version}" for peer, version in peers.versions().items() if peer in engines
+    ]
+    against = f", against {' and '.join(versions)}" if versions else ""
+    cores = "1 core" if threads == 1 else f"{threads} cores"
+    vectors = " (AVX-512)" if "avx512f" in CPU_INFO else ""
+    return f"On {cores} of an {processor[0]}{vectors}{against}."
 
 
 @dataclass
@@ -25,54 +41,69 @@ class Bench:
     speedups: dict[str, dict[str, float]] = field(default_factory=dict)
     """For the chart: over each peer, on each workload."""
 
-    def table(
-        self, names: list[str], engines: list[str], threads: int = CORES, tolerance: float = 1e-3
-    ) -> dict[str, dict[str, float]]:
-        """Print the first engine's speed beside the others', and return it."""
-        ours, *peers = engines
-        columns = ["ms", "Speed", "Peak MB", "First answer, s"]
-        print(f"| Workload | {' | '.join(columns)} |\n|---|--:|--:|--:|--:|")
-        speedups = {}
-        for name in (name for name in names if any(word in name for word in self.only)):
-            figures = compare(name, engines, threads, self.turns)
-            if wrong := {e: f.error for e, f in figures.items() if not f.error <= tolerance}:
-                sys.exit(f"on {name}, these differ from {ours}: {wrong}")
-            speedups[name] = {p: figures[p].seconds / figures[ours].seconds for p in peers}
-            cells = [
-                [f"{1e3 * f.seconds:.3g}" for f in figures.values()],
-                [f"{ratio:.2f}" for ratio in speedups[name].values()],
-                [f"{f.megabytes:.0f}" for f in figures.values()],
-                [f"{f.first_answer:.2f}" for f in figures.values()],
-            ]
-            print(f"| {name} |", *(" / ".join(cell) + " |" for cell in cells), flush=True)
-        if speedups:
-            means = [statistics.geometric_mean(row[p] for row in speedups.values()) for p in peers]
-            print(f"| Geometric mean | | {' / '.join(f'{mean:.2f}' for mean in means)} | | |")
-        print(f"\nIn each cell: {' / '.join(engines)}")
-        return speedups
+    def chosen(self, names: list[str]) -> list[str]:
+        return [name for name in names if any(word in name for word in self.only)]
+
+    def measure(
+        self, name: str, engines: list[str], threads: int, tolerance: float
+    ) -> dict[str, Figures]:
+        print(f"timing {name}", file=sys.stderr, flush=True)
+        engines = [engine for engine in engines if engine != CHANNELS_LAST or "resnet" in name]
+        figures = compare(name, engines, threads, self.turns)
+        if wrong := {e: f.error for e, f in figures.items() if not f.error <= tolerance}:
+            sys.exit(f"on {name}, these differ from {engines[0]}: {wrong}")
+        return figures
+
+    def report(
+        self,
+        names: list[str],
+        engines: list[str],
+        threads: int = CORES,
+        tolerance: float = 1e-3,
+        against_fastest: bool = False,
+    ) -> tables.Results:
+        """Print the first engine's figures beside the others', and return them."""
+        results = {n: self.measure(n, engines, threads, tolerance) for n in self.chosen(names)}
+        print(
+            caption(engines, threads), tables.times(results, engines, against_fastest), sep="\n\n"
+        )
+        if threads == CORES:
+            print("\nPeak memory, and time to the first answer:\n")
+            print(tables.costs(results, engines), flush=True)
+        return results
+
+    def prepare(self) -> None:
+        """Do the work that needs no idle machine."""
+        peers.install()
+        for name in self.chosen(INFERENCE + TRAINING):
+            files_of(name)
+        print(*(f"{peer} {version}" for peer, version in peers.versions().items()), sep=", ")
 
     def inference(self) -> None:
-        self.speedups |= self.table(INFERENCE, ["plait", "ONNX Runtime", "OpenVINO"])
+        self.speedups |= tables.speedups(self.report(INFERENCE, RUNTIMES), against_fastest=False)
 
     def one_core(self) -> None:
-        self.table(INFERENCE, ["plait", "ONNX Runtime", "OpenVINO"], threads=1)
+        self.report(INFERENCE, RUNTIMES, threads=1)
 
     def bfloat16(self) -> None:
-        if "bf16" not in Path("/proc/cpuinfo").read_text():
+        if "bf16" not in CPU_INFO:
             return print("This CPU has no bfloat16.")
         # A ResNet with random weights magnifies rounding errors.
-        self.table(LARGE, ["plait bf16", "plait", "ONNX Runtime"], tolerance=0.3)
+        self.report(LARGE, ["plait bf16", "plait", "ONNX Runtime"], tolerance=0.3)
 
     def training(self) -> None:
-        self.speedups |= self.table(TRAINING, ["plait", "PyTorch", "torch.compile"])
+        engines = ["plait", "PyTorch", CHANNELS_LAST, "torch.compile"]
+        results = self.report(TRAINING, engines, against_fastest=True)
+        self.speedups |= tables.speedups(results, against_fastest=True)
 
     def recomputation(self) -> None:
-        self.table(TRAINING[1:], ["plait recompute", "plait"])
+        names = [name for name in TRAINING if name not in tables.OVERHEAD_ONLY]
+        self.report(names, ["plait recompute", "plait"])
 
     def cuda(self) -> None:
         if not Path("/dev/nvidiactl").exists():
             return print("There is no GPU.")
-        self.table(INFERENCE + TRAINING, ["plait cuda", "plait"])
+        self.report(INFERENCE + TRAINING, ["plait cuda", "plait"])
 
 
 def growth(_: Bench) -> None:
@@ -84,10 +115,13 @@ def growth(_: Bench) -> None:
 
 
 def command(*words: str | Path) -> Callable[[Bench], object]:
-    return lambda _: subprocess.run(words, check=True, cwd=ROOT)
+    path = os.pathsep.join([str(peers.WHEELS), os.environ.get("PYTHONPATH", "")])
+    environment = os.environ | {"PYTHONPATH": path}
+    return lambda _: subprocess.run(words, check=True, cwd=ROOT, env=environment)
 
 
 SECTIONS: dict[str, Callable[[Bench], object]] = {
+    "prepare": Bench.prepare,
     "inference": Bench.inference,
     "one-core": Bench.one_core,
     "bfloat16": Bench.bfloat16,
@@ -117,7 +151,10 @@ def main() -> None:
     if unknown := [name for name in arguments.sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]}; there are {', '.join(SECTIONS)}")
     bench = Bench(arguments.turns, arguments.k)
-    for name in arguments.sections or SECTIONS:
+    sections = arguments.sections or list(SECTIONS)
+    if "prepare" not in sections and not peers.PACKAGES.keys() <= peers.versions().keys():
+        peers.install()
+    for name in sections:
         print(f"\n## {name}\n", flush=True)
         SECTIONS[name](bench)
     if arguments.chart and bench.speedups:

@@ -32,12 +32,15 @@ def main() -> None:
     chain, loop = plait.Session(model(False)), plait.Session(model(True))
     runs = {
         "one copy": feeds["table"].copy,
-        "chain": lambda: chain.run(feeds),
-        "loop": lambda: loop.run(feeds),
+        "As a chain": lambda: chain.run(feeds),
+        "As a Loop": lambda: loop.run(feeds),
     }
     seconds = {name: min(timeit.repeat(run, number=1, repeat=9)) for name, run in runs.items()}
-    for name, time in seconds.items():
-        print(f"{name:9} {time * 1e3:7.1f} ms {time / seconds['one copy']:6.2f} copies")
+    print(
+        "| 1,000 updates of a row of a 100 MB tensor | Time, in NumPy's copies of it |\n|---|--:|"
+    )
+    for name in ("As a chain", "As a Loop"):
+        print(f"| {name} | {seconds[name] / seconds['one copy']:.2f} |")
 
 
 if __name__ == "__main__":

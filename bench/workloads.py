@@ -157,6 +157,9 @@ JOBS: dict[str, Callable[[], Job]] = {
     "train_resnet18": lambda: classification(
         torchvision.models.resnet18(num_classes=10), torch.randn(16, 3, 32, 32), 10
     ),
+    "train_resnet18_224": lambda: classification(
+        torchvision.models.resnet18(num_classes=10), torch.randn(8, 3, 224, 224), 10
+    ),
     "train_transformer": lambda: classification(
         Transformer(4096, 256, 4), torch.randint(4096, (8, 128)), 4096
     ),
