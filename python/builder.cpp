@@ -150,6 +150,8 @@ void bind_builder(nb::module_& m) {
       .def(nb::init<>())
       .def("__init__",
            [](Builder* self, const ModelLike& model) { new (self) Builder(to_model(model)); })
+      .def("__init__", [](Builder* self, const ModelLike& model,
+                          const Strings& up_to) { new (self) Builder(to_model(model), up_to); })
       .def("input", nb::overload_cast<const std::string&, Type>(&Builder::input))
       .def("weight", add_weight)
       .def("output", &Builder::output)

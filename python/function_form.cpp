@@ -3,23 +3,33 @@
 
 #include "autodiff/parameters.h"
 #include "autodiff/rules.h"
+#include "base/warning.h"
 #include "builder/replay.h"
 #include "ir/convert.h"
 #include "python/arrays.h"
 #include "training/keyed_randomness.h"
 #include "training/modes.h"
 #include "training/node_mapping.h"
+#include "training/parameters/choice.h"
+#include "training/parameters/restoration.h"
+#include "training/parameters/torch_training.h"
 #include "training/weights.h"
 
 namespace plait::python {
 namespace {
+
+Graph restored(const Graph& file) {
+  Restoration restoration = restore_parameters(with_nodes_as_weights(file));
+  std::ranges::for_each(restoration.warnings, warn);
+  return std::move(restoration.graph);
+}
 
 // The weights that some output depends on, in the graph's order.
 Strings parameters_of_outputs(const Graph& graph) {
   Strings used, names;
   for (const Graph::Output& output : graph.outputs) {
     if (!is_differentiable(graph.fact(output.value))) continue;
-    std::ranges::copy(parameters_of(graph, output.value), std::back_inserter(used));
+    std::ranges::copy(default_weights(graph, output.value), std::back_inserter(used));
   }
   for (const ValueId value : stored_values(graph)) {
     const std::string& name = graph.values[value].name;
@@ -31,8 +41,8 @@ Strings parameters_of_outputs(const Graph& graph) {
 class FunctionForm {
  public:
   explicit FunctionForm(const ModelLike& source)
-      : original_(recover_weights(graph_of(to_model(source)))),
-        graph_(without_calls(separate_symbols(original_))) {
+      : original_(restored(graph_of(to_model(source)))),
+        graph_(without_calls(torch::as_it_trains(separate_symbols(original_)))) {
     statistics = in_mode(graph_, Mode::AsWritten).statistics;
     parameters = parameters_of_outputs(graph_);
     std::erase_if(parameters,

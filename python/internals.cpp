@@ -12,6 +12,7 @@
 #include "runtime/backend/backend.h"
 #include "runtime/execute/program.h"
 #include "runtime/plan/sides.h"
+#include "training/parameters/restoration.h"
 #include "training/step_graph.h"
 #include "training/weights.h"
 
@@ -132,7 +133,7 @@ Strings host_nodes_of_step(const ModelLike& model, const Loss& loss, const Optim
                            std::optional<double> clip_norm) {
   const TrainerOptions options{
       .loss = loss, .optimizer = optimizer, .clip_norm = clip_norm, .device = "cuda"};
-  const Objective objective(recover_weights(graph_of(to_model(model))), options);
+  const Objective objective(with_nodes_as_weights(graph_of(to_model(model))), options);
   return computed_on_host(StepGraph(objective, update_rule(optimizer), options, nullptr).graph);
 }
 

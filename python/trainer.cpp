@@ -152,8 +152,8 @@ constexpr const char* kInitDoc =
     R"(Prepare a Model, or anything that plait.load takes, for training.
 
 loss: the name of a value of the model, or a loss to attach, such as CrossEntropy("logits").
-trainable: names or globs. By default, every float weight that the loss depends on, but for running
-    statistics, scalars and ops' settings; with lora, only the adapters.
+trainable: names or globs. By default, the parameters that the loss depends on, and no buffers or
+    constants; with lora, only the adapters.
 training_mode: puts BatchNormalization and Dropout in training mode, whatever the model says.
 schedule: the factor on the learning rate, given the number of updates so far.
 clip_norm: gradients whose joint norm exceeds this are scaled down to it.

@@ -9,6 +9,7 @@
 #include "ir/convert.h"
 #include "ir/op.h"
 #include "plait/session.h"
+#include "training/parameters/choice.h"
 
 namespace plait {
 namespace {
@@ -92,7 +93,7 @@ std::vector<Adapter> choose_adapters(const Graph& graph, const LoRA& lora) {
     const std::string& name = graph.values[use->matrix].name;
     if (example.empty()) example = message(", such as '{}' of {}", name, describe(node));
     const auto is_match = [&](const std::string& target) {
-      return matches(name, target) || (!node.name.empty() && matches(node.name, target));
+      return is_selected(graph, name, target) || (!node.name.empty() && matches(node.name, target));
     };
     if (std::ranges::none_of(lora.targets, is_match)) continue;
     std::erase_if(unmatched, is_match);

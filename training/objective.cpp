@@ -7,6 +7,8 @@
 #include "runtime/execute/program.h"
 #include "training/losses.h"
 #include "training/node_mapping.h"
+#include "training/parameters/choice.h"
+#include "training/parameters/torch_training.h"
 
 namespace plait {
 
@@ -20,7 +22,7 @@ SessionOptions session_options(const TrainerOptions& options) {
 
 Objective::Objective(const Graph& model, const TrainerOptions& options) {
   // The last activation may lie inside a function.
-  Builder b(model_of(without_calls(separate_symbols(model))));
+  Builder b(model_of(without_calls(torch::as_it_trains(separate_symbols(model)))));
   loss = attach_loss(b, options.loss);
   Strings outputs = options.outputs;
   if (outputs.empty()) {
@@ -37,7 +39,7 @@ Objective::Objective(const Graph& model, const TrainerOptions& options) {
   for (const Adapter& adapter : adapters) {
     patterns.insert(patterns.end(), {adapter.a_name(), adapter.b_name()});
   }
-  trainable = patterns.empty() ? parameters_of(graph, graph.find(loss))
+  trainable = patterns.empty() ? default_weights(graph, graph.find(loss))
                                : choose_weights(graph, graph.find(loss), patterns);
 }
 

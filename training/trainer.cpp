@@ -9,15 +9,18 @@
 #include "autodiff/parameters.h"
 #include "base/cuda_module.h"
 #include "base/memory.h"
+#include "base/warning.h"
 #include "ir/convert.h"
 #include "ir/dims.h"
 #include "plait/op/check.h"
 #include "runtime/session/feeds.h"
 #include "training/checkpoint.h"
+#include "training/parameters/torch_training.h"
 #include "training/replicas.h"
 #include "training/stateful_program.h"
 #include "training/step_graph.h"
 #include "training/target_checks.h"
+#include "training/weight_store.h"
 
 namespace plait {
 namespace {
@@ -69,23 +72,21 @@ class Trainer::State {
         progress_{.seed = options.seed},
         mutex_(options.distributed ? Job::get().mutex() : own_mutex_) {
     const auto lock = this->lock();
+    Graph file;
     before_meeting(options.distributed, [&] {
       check(options);
       if (options.memory_limit) budget_ = std::make_shared<MemoryBudget>(*options.memory_limit);
       rule_ = update_rule(options.optimizer);
-      model_ = recover_weights(graph_of(model));
+      file = with_nodes_as_weights(graph_of(model));
     });
     model = model_of(nullptr);
-    if (options.distributed) join_replicas();
+    if (options.distributed) file = join_replicas(file);
     together("compilation", [&] {
-      const Working working(*this);
-      Graph graph = first_step_graph();
-      // The model's own copies of the changing weights can go before the step is compiled.
-      model_ = with_weights(model_, state_);
-      if (options_.device == "cuda") {
-        for (auto& [name, tensor] : state_) tensor = to_cuda(tensor);
-      }
-      step_ = compile_step(std::move(graph));
+      Restoration restored = restore_parameters(file);
+      std::ranges::for_each(restored.warnings, warn);
+      const std::string lost = torch::loss_of_training_mode(restored.graph, options.training_mode);
+      if (!lost.empty()) warn(lost);
+      start(WeightStore(std::exchange(file, {}), std::move(restored)));
     });
   }
 
@@ -93,7 +94,7 @@ class Trainer::State {
   const FeedChecker& feed_checker() const { return *feed_checker_; }
   const std::vector<Port>& outputs() const { return outputs_; }
   const std::string& loss_name() const { return loss_name_; }
-  const Strings& trained() const { return trained_; }
+  const Strings& trained() const { return run_.trained; }
   /// Recursive, since a schedule may ask its Trainer for something.
   std::unique_lock<std::recursive_mutex> lock() {
     fork_watch_.require_usable(mutex_);
@@ -116,7 +117,8 @@ class Trainer::State {
       set_controls();
     });
     const Working working(*this);
-    const std::span<Tensor> all = exchange_ ? run_with_ranks(feeds, samples) : step_->run(feeds);
+    const std::span<Tensor> all =
+        run_.exchange ? run_with_ranks(feeds, samples) : run_.step->run(feeds);
     if (!all.back().item<bool>()) refuse_step(all[results.size()].values<double>());
     hand_over(all, results);
     ++progress_.steps;
@@ -127,69 +129,62 @@ class Trainer::State {
     feed_checker_->check(feeds);
     check_targets_(feeds);
     const Working working(*this);
-    if (!evaluation_) {
-      evaluation_ = std::make_unique<StatefulProgram>(
-          evaluation_graph(Objective(model_, options_), changing_), session_options(options_),
-          feed_checker_->inputs(), controls_.added_to(state_));
+    if (!run_.evaluation) {
+      run_.evaluation = std::make_unique<StatefulProgram>(
+          evaluation_graph(Objective(run_.weights.model(), options_), run_.weights.changing),
+          session_options(options_), feed_checker_->inputs(),
+          controls_.added_to(run_.weights.state));
     }
     set_random_key();
-    hand_over(evaluation_->run(feeds), results);
+    hand_over(run_.evaluation->run(feeds), results);
   }
 
-  NamedTensors weights() const {
-    NamedTensors weights;
-    for (const ValueId value : stored_values(model_)) {
-      const std::string& name = model_.values[value].name;
-      const Tensor& stored = *stored_tensor(model_, value);
-      weights.set(name, state_.contains(name) ? copy_of(name).astype(stored.dtype()) : stored);
-    }
-    for (const std::string& name : changing_) {
-      if (!weights.find(name)) weights.set(name, copy_of(name));
-    }
-    return weights;
-  }
+  const WeightStore& weights() const { return run_.weights; }
 
   void set_weights(const NamedTensors& given) {
     require_idle();
-    TensorMap tensors = before_meeting(is_distributed(), [&] { return converted_weights(given); });
+    TensorMap tensors =
+        before_meeting(is_distributed(), [&] { return run_.weights.converted(given); });
     if (replicas_) tensors = replicas_->from_first_rank("set_weights", tensors);
+    TensorMap& state = run_.weights.state;
     TensorMap frozen;
     for (const auto& [name, tensor] : tensors) {
-      if (state_.contains(name) || identical(tensor, weight_named(name))) continue;
-      frozen[name] = tensor;
+      if (!state.contains(name) && !identical(tensor, run_.weights.at(name))) frozen[name] = tensor;
     }
     if (!frozen.empty()) replace_frozen_weights(std::move(frozen));
     for (const auto& [name, tensor] : tensors) {
-      if (state_.contains(name)) copy_elements(tensor, state_.at(name));
+      if (state.contains(name)) copy_elements(tensor, state.at(name));
     }
-  }
-
-  Model model() const {
-    TensorMap tensors;
-    for (const std::string& name : changing_) tensors[name] = copy_of(name);
-    for (const Adapter& adapter : adapters_) {
-      tensors[adapter.matrix] =
-          merged_matrix(adapter, weight_named(adapter.matrix).to_host(), tensors);
-    }
-    return model_of(with_weights(model_, tensors));
   }
 
   void save_checkpoint(const std::string& path, std::map<std::string, std::string> notes) const {
     Checkpoint noted = checkpoint();
     noted.identity.merge(notes);
-    if (replicas_) return replicas_->save(path, noted, layout_);
+    if (replicas_) return replicas_->save(path, noted, run_.layout);
     write_checkpoint(path, noted);
   }
 
   void load_checkpoint(const std::string& path) {
     require_idle();
-    const Checkpoint loaded = replicas_ ? replicas_->load(path, checkpoint(), layout_)
-                                        : read_checkpoint(path, checkpoint());
-    for (auto& [name, tensor] : state_) copy_elements(loaded.tensors.at(name), tensor);
-    progress_ = loaded.progress;
+    try {
+      load(path);
+    } catch (const Error&) {
+      if (!load_with_files_weights(path)) throw;
+    }
   }
 
  private:
+  // All that depends on which weights are trained.
+  struct Run {
+    WeightStore weights;
+    /// See StepGraph.
+    Strings trained, statistics;
+    StateLayout layout;
+    /// Null unless training is distributed.
+    std::unique_ptr<distributed::Exchange> exchange;
+    std::unique_ptr<StatefulProgram> step, evaluation;
+  };
+
   // Marks the time in which a program is compiled or runs, and charges its memory to the budget.
   class Working {
    public:
@@ -218,20 +213,44 @@ class Trainer::State {
   }
 
   Checkpoint checkpoint() const {
-    Checkpoint checkpoint{state_, progress_, model_identity(model_, state_)};
+    Checkpoint checkpoint{run_.weights.state, progress_,
+                          model_identity(run_.weights.model(), run_.weights.state)};
     checkpoint.identity["optimizer"] = rule_.name;
     checkpoint.identity["accumulate"] = std::to_string(options_.accumulate);
     return checkpoint;
   }
 
-  void join_replicas() {
-    replicas_ = std::make_unique<Replicas>(model_, options_);
-    if (options_.threads == 0) options_.threads = replicas_->own_cores();
-    TensorMap stored;
-    for (const ValueId value : stored_values(model_)) {
-      stored[model_.values[value].name] = *stored_tensor(model_, value);
+  void load(const std::string& path) {
+    const Checkpoint loaded = replicas_ ? replicas_->load(path, checkpoint(), run_.layout)
+                                        : read_checkpoint(path, checkpoint());
+    for (auto& [name, tensor] : run_.weights.state) copy_elements(loaded.tensors.at(name), tensor);
+    progress_ = loaded.progress;
+  }
+
+  // A checkpoint may be of the file's weights as they are stored: tied ones apart, merged ones
+  // together, and constants among them. No choice of parameters gives the model that it holds.
+  bool load_with_files_weights(const std::string& path) {
+    if (!run_.weights.differs_from_file()) return false;
+    Run present = std::exchange(run_, {});
+    try {
+      together("compilation", [&] { start(WeightStore(present.weights.as_in_file())); });
+      load(path);
+    } catch (const Error&) {
+      std::swap(run_, present);
+      return false;
     }
-    model_ = with_weights(model_, replicas_->from_first_rank("first weights", stored));
+    warn(
+        message("'{}' holds the weights as the ONNX file stores them, and not its parameters, so "
+                "training goes on with those",
+                path));
+    return true;
+  }
+
+  // Returns the model with the first rank's weights.
+  Graph join_replicas(const Graph& model) {
+    replicas_ = std::make_unique<Replicas>(model, options_);
+    if (options_.threads == 0) options_.threads = replicas_->own_cores();
+    return with_weights(model, replicas_->from_first_rank("first weights", stored_tensors(model)));
   }
 
   // If the work throws on one rank, this throws on all.
@@ -241,37 +260,51 @@ class Trainer::State {
     if (replicas_) Job::get().meet(replicas_->call(what));
   }
 
+  void start(WeightStore weights) {
+    const Working working(*this);
+    run_.weights = std::move(weights);
+    Graph graph = first_step_graph();
+    // The model's own copies of the changing weights can go before the step is compiled.
+    run_.weights.set_model(with_weights(run_.weights.model(), run_.weights.state));
+    if (options_.device == "cuda") {
+      for (auto& [name, tensor] : run_.weights.state) tensor = to_cuda(tensor);
+    }
+    run_.step = compile_step(std::move(graph));
+  }
+
   // Also settles all that depends only on the model's structure, and gives the state its values.
   Graph first_step_graph() {
-    const Objective objective(model_, options_);
-    const Model ports = model_of(Graph(objective.graph));
-    feed_checker_.emplace(ports.inputs(), false);
-    check_targets_ = target_check(objective.graph, options_.loss);
-    outputs_ = ports.outputs();
-    loss_name_ = objective.loss;
-    adapters_ = objective.adapters;
-
-    if (replicas_) exchange_ = replicas_->new_exchange();
-    StepGraph step(objective, rule_, options_, exchange_.get());
-    trained_ = step.trained;
-    statistics_ = step.statistics;
-    layout_ = step.state;
-    changing_ = step.changing;
-    for (const std::string& name : changing_) {
-      const Tensor& initial = *stored_tensor(objective.graph, objective.graph.find(name));
-      state_[name] = initial.astype(widened(initial.dtype())).clone();
+    const Objective objective(run_.weights.model(), options_);
+    if (!feed_checker_) {
+      const Model ports = model_of(Graph(objective.graph));
+      feed_checker_.emplace(ports.inputs(), false);
+      check_targets_ = target_check(objective.graph, options_.loss);
+      outputs_ = ports.outputs();
+      loss_name_ = objective.loss;
     }
-    for (const std::string& name : layout_.names) {
+    run_.weights.adapters = objective.adapters;
+
+    if (replicas_) run_.exchange = replicas_->new_exchange();
+    StepGraph step(objective, rule_, options_, run_.exchange.get());
+    run_.trained = step.trained;
+    run_.statistics = step.statistics;
+    run_.layout = step.state;
+    run_.weights.changing = step.changing;
+    for (const std::string& name : run_.weights.changing) {
+      const Tensor& initial = *stored_tensor(objective.graph, objective.graph.find(name));
+      run_.weights.state[name] = initial.astype(widened(initial.dtype())).clone();
+    }
+    for (const std::string& name : run_.layout.names) {
       const Fact& fact = step.graph.fact(step.graph.find(name));
-      if (!state_.contains(name)) state_[name] = Tensor(fact.dtype, to_shape(*fact.shape));
+      run_.weights.state.try_emplace(name, fact.dtype, to_shape(*fact.shape));
     }
     return std::move(step.graph);
   }
 
   std::unique_ptr<StatefulProgram> compile_step(Graph graph) const {
-    return std::make_unique<StatefulProgram>(std::move(graph), session_options(options_),
-                                             feed_checker_->inputs(), controls_.added_to(state_),
-                                             layout_.names);
+    return std::make_unique<StatefulProgram>(
+        std::move(graph), session_options(options_), feed_checker_->inputs(),
+        controls_.added_to(run_.weights.state), run_.layout.names);
   }
 
   // Frozen weights are constants of the compiled graphs.
@@ -282,48 +315,21 @@ class Trainer::State {
     together("compilation", [&] {
       const Working working(*this);
       for (auto& [name, tensor] : frozen) tensor = tensor.clone();
-      model = with_weights(model_, frozen);
+      model = with_weights(run_.weights.model(), frozen);
       if (replicas_) exchange = replicas_->new_exchange();
       StepGraph step(Objective(model, options_), rule_, options_, exchange.get());
-      require(step.state == layout_, "these frozen weights would change which weights are trained");
+      require(step.state == run_.layout,
+              "these frozen weights would change which weights are trained");
       program = compile_step(std::move(step.graph));
     });
-    step_ = std::move(program);
-    exchange_ = std::move(exchange);
-    evaluation_.reset();
+    run_.step = std::move(program);
+    run_.exchange = std::move(exchange);
+    run_.evaluation.reset();
     // The model's own tensors were not made under the budget, so freeing them would not tell it.
     for (const auto& [name, tensor] : frozen) {
-      if (budget_) budget_->refund(weight_named(name));
+      if (budget_) budget_->refund(run_.weights.at(name));
     }
-    model_ = std::move(model);
-  }
-
-  // On the host, and with memory of its own.
-  Tensor copy_of(const std::string& name) const {
-    const Tensor& tensor = state_.at(name);
-    return tensor.is_cuda() ? tensor.to_host() : tensor.clone();
-  }
-
-  const Tensor& weight_named(const std::string& name) const {
-    if (std::ranges::count(changing_, name) > 0) return state_.at(name);
-    const ValueId value = model_.find(name);
-    const Tensor* stored = stored_tensor(model_, value);
-    require(stored && model_.values[value].name == name, "'{}' is not a weight", name);
-    return *stored;
-  }
-
-  // Each in the type of the weight that it is to replace.
-  TensorMap converted_weights(const NamedTensors& given) const {
-    TensorMap tensors;
-    for (const auto& [name, tensor] : given) {
-      const Tensor& present = weight_named(name);
-      const bool convertible = tensor.dtype() == present.dtype() ||
-                               (is_float(tensor.dtype()) && is_float(present.dtype()));
-      require(tensor.kind() == Kind::Tensor && convertible && tensor.shape() == present.shape(),
-              "the weight '{}' must be {}, got {}", name, present, tensor);
-      tensors[name] = tensor.to_host().astype(present.dtype());
-    }
-    return tensors;
+    run_.weights.set_model(std::move(model));
   }
 
   void set_controls() {
@@ -347,11 +353,11 @@ class Trainer::State {
     // The rate is a part of the call's name, so ranks whose schedules differ are found out.
     const std::string call =
         fmt::format("step {} at a rate of {}", progress_.steps + 1, controls_.rate.item<double>());
-    exchange_->begin({replicas_->call(call), samples, controls_.updates_now.item<bool>()});
+    run_.exchange->begin({replicas_->call(call), samples, controls_.updates_now.item<bool>()});
     try {
-      return step_->run(feeds);
+      return run_.step->run(feeds);
     } catch (const std::exception& error) {
-      exchange_->abandon(error.what());
+      run_.exchange->abandon(error.what());
       throw;
     }
   }
@@ -363,13 +369,14 @@ class Trainer::State {
     std::string culprit = "the norm of the gradients";
     if (at == 0) {
       culprit = message("the loss '{}'", loss_name_);
-      if (exchange_ && exchange_->diverged_rank()) {
-        culprit += message(" of rank {}", *exchange_->diverged_rank());
+      if (run_.exchange && run_.exchange->diverged_rank()) {
+        culprit += message(" of rank {}", *run_.exchange->diverged_rank());
       }
-    } else if (at <= trained_.size()) {
-      culprit = message("the gradient of '{}'", trained_[at - 1]);
+    } else if (at <= run_.trained.size()) {
+      culprit = message("the gradient of '{}'", run_.trained[at - 1]);
     } else if (at < norms.size()) {
-      culprit = message("the running statistic '{}'", statistics_[at - 1 - trained_.size()]);
+      culprit =
+          message("the running statistic '{}'", run_.statistics[at - 1 - run_.trained.size()]);
     }
     const bool is_nan = at < norms.size() && std::isnan(norms[at]);
     fail("step {} is refused, and nothing has changed: {} is not finite ({})", progress_.steps + 1,
@@ -381,26 +388,16 @@ class Trainer::State {
   std::shared_ptr<MemoryBudget> budget_;
   bool is_working_ = false;
   UpdateRule rule_;
-  /// As it will be saved, but that its changing weights are not kept up to date.
-  Graph model_;
 
   std::optional<FeedChecker> feed_checker_;
   FeedCheck check_targets_;
   std::vector<Port> outputs_;
   std::string loss_name_;
-  std::vector<Adapter> adapters_;
-  /// See StepGraph.
-  Strings trained_, statistics_, changing_;
-  StateLayout layout_;
-
-  /// The changing weights and the optimiser's state. The programs share these tensors' memory.
-  TensorMap state_;
   Controls controls_;
   Progress progress_;
-  /// Both are null unless training is distributed.
+  /// Null unless training is distributed.
   std::unique_ptr<Replicas> replicas_;
-  std::unique_ptr<distributed::Exchange> exchange_;
-  std::unique_ptr<StatefulProgram> step_, evaluation_;
+  Run run_;
   std::recursive_mutex own_mutex_;
   /// Distributed Trainers share one, as they share the job's communicator.
   std::recursive_mutex& mutex_;
@@ -471,7 +468,7 @@ void Trainer::set_learning_rate(double rate) {
 
 NamedTensors Trainer::weights() const {
   const auto lock = state_->lock();
-  return state_->weights();
+  return state_->weights().all();
 }
 
 void Trainer::set_weights(const NamedTensors& weights) {
@@ -481,7 +478,7 @@ void Trainer::set_weights(const NamedTensors& weights) {
 
 Model Trainer::model() const {
   const auto lock = state_->lock();
-  return state_->model();
+  return model_of(state_->weights().merged_model());
 }
 
 void Trainer::save(const std::string& path) const {

@@ -6,6 +6,7 @@
 #include "formats/error_context.h"
 #include "formats/onnx/domains.h"
 #include "formats/onnx/node_order.h"
+#include "formats/onnx/notes.h"
 #include "formats/onnx/schemas.h"
 #include "formats/onnx/standard_form.h"
 #include "ir/op.h"
@@ -73,6 +74,7 @@ class Exporter {
     write_main_graph(*model_.mutable_graph());
     write_metadata(main_.metadata);
     model_.set_ir_version(ir_version_for(opsets_[""]));
+    if (main_.metadata.notes) write_notes(*main_.metadata.notes, model_);
     write_opsets(model_);
     for (onnx::FunctionProto& function : *model_.mutable_functions()) write_opsets(function);
     return writer_.large_tensors();

@@ -8,6 +8,7 @@
 #include "formats/error_context.h"
 #include "formats/onnx/domains.h"
 #include "formats/onnx/lift.h"
+#include "formats/onnx/notes.h"
 #include "formats/onnx/op_catalog.h"
 #include "formats/onnx/proto_reader.h"
 #include "formats/onnx/proto_writer.h"
@@ -121,7 +122,8 @@ Graph::Metadata read_metadata(const onnx::ModelProto& model) {
   Graph::Metadata metadata{.producer = model.producer_name(),
                            .domain = model.domain(),
                            .description = model.doc_string(),
-                           .version = model.model_version()};
+                           .version = model.model_version(),
+                           .notes = read_notes(model.graph())};
   for (const auto& entry : model.metadata_props()) metadata.properties[entry.key()] = entry.value();
   return metadata;
 }

@@ -54,8 +54,8 @@ struct LoRA {
 struct TrainerOptions {
   Loss loss = "loss";
   Optimizer optimizer = Adam{};
-  /// Names or globs. By default, every float weight that the loss depends on, but for running
-  /// statistics, scalars and ops' settings; with `lora`, only the adapters.
+  /// Names or globs. By default, the parameters that the loss depends on, and no buffers or
+  /// constants; with `lora`, only the adapters.
   std::vector<std::string> trainable = {};
   /// Puts BatchNormalization and Dropout in training mode, whatever mode the model gives them.
   bool training_mode = false;
@@ -130,7 +130,8 @@ class Trainer {
   double learning_rate() const;
   void set_learning_rate(double rate);
 
-  /// All weights as they are now: trained, frozen, running statistics and adapters.
+  /// All weights as they are now: trained, frozen, running statistics and adapters. Those of a
+  /// PyTorch export are its state_dict().
   NamedTensors weights() const;
   /// Replaces some or all of them.
   void set_weights(const NamedTensors& weights);

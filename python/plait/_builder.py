@@ -21,9 +21,19 @@ class Builder(OpMethods):
     an array, or a number or list, which takes the element type that the op needs.
     """
 
-    def __init__(self, model: ModelLike | None = None) -> None:
-        """Start an empty graph, or extend a model, whose inputs, weights and outputs are kept."""
-        self._core = _core.Builder() if model is None else _core.Builder(model)
+    def __init__(
+        self, model: ModelLike | None = None, *, up_to: str | Sequence[str] | None = None
+    ) -> None:
+        """Start an empty graph, or extend a model, whose inputs, weights and outputs are kept.
+
+        up_to: keep only what computes these values, and no outputs, as for a new head.
+        """
+        if up_to is None:
+            self._core = _core.Builder() if model is None else _core.Builder(model)
+        elif model is None:
+            raise Error("up_to names values of a model, but there is no model")
+        else:
+            self._core = _core.Builder(model, [up_to] if isinstance(up_to, str) else list(up_to))
 
     def input(self, name: str, dtype: DTypeLike | Type, shape: ShapeLike | None = None) -> Value:
         """Add an input, of an element type and a shape, or of a Type.

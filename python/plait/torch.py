@@ -85,7 +85,7 @@ class _Call(torch.autograd.Function):
 class Module(torch.nn.Module):
     """Runs a model in plait, forwards and backwards, on PyTorch's own memory.
 
-    The model's trainable weights become parameters of the same names, and its running statistics
+    What a Trainer would train becomes its parameters, and the model's running statistics its
     buffers. It runs as it is written; after eval(), with dropout and batch normalisation in
     inference mode. Its random numbers follow torch.manual_seed.
     """
