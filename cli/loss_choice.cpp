@@ -94,8 +94,9 @@ template <class Fits>
 Ints class_axes(const Dims& shape, const LossOptions& options, const Fits& fits) {
   const int64_t last = std::ssize(shape) - 1;
   Ints axes = last > 1 ? Ints{last, 1} : Ints{last};
-  if (options.class_axis > 0) axes = {normalize_axis(options.class_axis, shape.size())};
-  std::erase_if(axes, [&](int axis) { return axis < 1 || shape[axis] == 1 || !fits(axis); });
+  if (options.class_axis > 0) axes = {options.class_axis};
+  std::erase_if(
+      axes, [&](int axis) { return axis < 1 || axis > last || shape[axis] == 1 || !fits(axis); });
   if (axes.size() == 2 && !shape[1].is_constant()) return {last};
   if (axes.size() == 2 && !shape[last].is_constant()) return {1};
   return axes;
@@ -286,7 +287,8 @@ ChosenLoss choose_loss(const Model& model, Arrays& arrays, const LossOptions& op
       options.targets.empty() ? only_spare_array(model, arrays) : options.targets;
   const auto chosen = [&](const Reading& reading, const std::string& input) {
     return ChosenLoss{loss_for(reading, input),
-                      message("{} of '{}' against '{}'", reading.kind, reading.predictions, name)};
+                      message("{} of '{}' against {}'{}'", reading.kind, reading.predictions,
+                              input == name ? "" : "the array ", name)};
   };
   const Tensor* array = arrays.find(name);
   if (!array) {

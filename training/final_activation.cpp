@@ -1,7 +1,10 @@
 #include "training/final_activation.h"
 
+#include <algorithm>
+
 #include "builder/replay.h"
 #include "builder/scope.h"
+#include "ir/convert.h"
 
 namespace plait {
 namespace {
@@ -12,10 +15,28 @@ bool restates(const NodeRef& node) {
          node.is(op::CastLike);
 }
 
-// How many of its first inputs the output's elements are taken from; 0 if it computes new ones.
-int source_count(const NodeRef& node) {
-  if (node.is(op::Concat)) return node.input_count();
-  return restates(node) || node.is(op::Slice) || node.is(op::Gather);
+// Whether its outputs' elements are copies of its sources'.
+bool selects(const NodeRef& node) {
+  return restates(node) || node.is(op::Concat) || node.is(op::Slice) || node.is(op::Split) ||
+         node.is(op::Gather) || node.is(op::GatherElements) || node.is(op::GatherND) ||
+         node.is(op::Expand) || node.is(op::Tile);
+}
+
+// Whether it makes probabilities of probabilities, as a mean of them does.
+bool mixes(const NodeRef& node) {
+  return node.is(op::Mean) || node.is(op::ReduceMean) || node.is(op::ReduceMax) ||
+         node.is(op::AveragePool) || node.is(op::GlobalAveragePool) || node.is(op::MaxPool) ||
+         node.is(op::GlobalMaxPool) || node.is(op::Resize) || node.is(op::Clip) ||
+         node.is(op::Dropout);
+}
+
+// The inverse of the activation. A probability of exactly 0 or 1 must not give an infinite logit.
+Value logits_of(Builder& b, const Value& probabilities, FinalActivation::Kind kind) {
+  const Value p = as_type(b, probabilities, widened(probabilities.dtype()));
+  const auto floored_log = [&](const Value& x) { return b.log(b.clip(x, 1e-12)); };
+  const Value z = floored_log(p);
+  return as_type(b, kind == FinalActivation::Sigmoid ? z - floored_log(1 - p) : z,
+                 probabilities.dtype());
 }
 
 // exp(z) / sum(exp(z)) -> z - log(sum(exp(z))), as some exporters spell a softmax out.
@@ -51,16 +72,22 @@ FinalActivation final_activation(Builder& b, const Value& output) {
     return inner.kind == Sigmoid ? FinalActivation{Sigmoid, -inner.logits} : none;
   }
 
+  if (node->is(op::HardSigmoid)) return {Sigmoid, logits_of(b, output, Sigmoid)};
+  if (!selects(*node) && !mixes(*node)) return none;
+
   FinalActivation::Kind kind = None;
   std::vector<Value> inputs = node->inputs();
-  for (int i = 0; i < source_count(*node); ++i) {
+  const int sources = node->is(op::Concat) || node->is(op::Mean) ? node->input_count() : 1;
+  for (int i = 0; i < sources; ++i) {
     const FinalActivation source = final_activation(b, inputs[i]);
     if (source.kind == None || (i > 0 && source.kind != kind)) return none;
     kind = source.kind;
     inputs[i] = source.logits;
   }
-  if (kind == None) return none;
-  return {kind, copy_node(b, node_of(*node), inputs)[0]};
+  if (mixes(*node)) return {kind, kind == LogSoftmax ? output : logits_of(b, output, kind)};
+  const std::vector<Value> outputs = node->outputs();
+  const size_t position = std::ranges::find(outputs, output) - outputs.begin();
+  return {kind, copy_node(b, node_of(*node), inputs)[position]};
 }
 
 Value origin_of(Value x) {

@@ -15,6 +15,7 @@ struct FinalActivation {
 
 /// Sees through the nodes that only rearrange or convert elements, and adds their like for the
 /// logits. A loss on those keeps its gradient where the probabilities have rounded to 0 or 1.
+/// Behind a mean, a Resize or a Clip, the logits are worked back from the probabilities.
 FinalActivation final_activation(Builder& b, const Value& output);
 
 /// The value that x only restates, as probabilities, as the best class, or in another shape or

@@ -50,6 +50,9 @@ DISGUISES = {
     "cast": lambda b, z, op: b.cast(b.op(op, [b.cast(z, "float64")]), "float32"),
     "last of a sequence": lambda b, z, op: b.gather(b.op(op, [b.unsqueeze(z, [1])]), -1, axis=1),
     "function": in_function,
+    "second half": lambda b, z, op: b.op(
+        "Split", [b.op(op, [b.concat([-z, z], 0)])], num_outputs=2, outputs=2
+    )[1],
 }
 SOFTMAXES = {
     **{name: lambda b, z, f=f: f(b, z, "Softmax") for name, f in DISGUISES.items()},
@@ -88,6 +91,22 @@ def test_binary_cross_entropy_of_a_softmax_takes_its_probabilities(op):
 
     model = ending_in(lambda b, z: b.op(op, [z]))
     assert_trains_as(reference, model, plait.BinaryCrossEntropy("y"), {"targets": BITS})
+
+
+@pytest.mark.parametrize("op", ["Softmax", "Sigmoid"])
+def test_a_clipped_mean_of_probabilities_is_taken_for_probabilities(op):
+    def ensemble(b, z):
+        return b.clip(b.mean([b.op(op, [z]), b.op(op, [z / 2])]), 1e-7, 1.0)
+
+    def reference(z):
+        if op == "Sigmoid":
+            return F.binary_cross_entropy((z.sigmoid() + (z / 2).sigmoid()) / 2, torch.tensor(BITS))
+        return F.nll_loss(((z.softmax(1) + (z / 2).softmax(1)) / 2).log(), torch.tensor(LABELS))
+
+    loss, targets = (
+        (plait.BinaryCrossEntropy, BITS) if op == "Sigmoid" else (plait.CrossEntropy, LABELS)
+    )
+    assert_trains_as(reference, ending_in(ensemble), loss("y", "t"), {"t": targets})
 
 
 def test_the_two_columns_of_a_binary_classifier_from_scikit_learn():
