@@ -1,5 +1,7 @@
 #include "formats/npy.h"
 
+#include <utf8.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstring>
@@ -8,6 +10,7 @@
 #include "formats/packing.h"
 #include "formats/zip.h"
 #include "ir/dims.h"
+#include "plait/atomic_file.h"
 
 namespace plait {
 namespace {
@@ -85,29 +88,6 @@ void swap_bytes(Tensor& tensor, size_t word_size) {
   }
 }
 
-void append_utf8(std::string& text, uint32_t code_point) {
-  constexpr uint8_t kLeads[] = {0x00, 0xc0, 0xe0, 0xf0};
-  const int tail = (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
-  text += static_cast<char>(kLeads[tail] | code_point >> (6 * tail));
-  for (int i = tail - 1; i >= 0; --i)
-    text += static_cast<char>(0x80 | (code_point >> (6 * i) & 63));
-}
-
-std::u32string decode_utf8(std::string_view text) {
-  std::u32string code_points;
-  for (const uint8_t byte : text) {
-    const int ones = std::countl_one(byte);
-    if (ones == 1 && !code_points.empty()) {
-      code_points.back() = code_points.back() << 6 | (byte & 63);
-    } else {
-      code_points += byte & (0x7f >> ones);
-    }
-  }
-  // Bytes that are not UTF-8 must not give a number that NumPy cannot show.
-  std::ranges::replace_if(code_points, [](char32_t c) { return c > 0x10ffff; }, U'\ufffd');
-  return code_points;
-}
-
 /// Each string has `width` bytes ('S') or code points ('U'), and is padded with zeros.
 Tensor read_strings(const ByteSource& file, const Header& header) {
   const Ints width = numbers_in(header.code);
@@ -121,7 +101,7 @@ Tensor read_strings(const ByteSource& file, const Header& header) {
     std::string& text = strings.data<std::string>()[i];
     if (unicode) {
       for (const uint32_t code_point : units.values<uint32_t>().subspan(i * width[0], width[0])) {
-        append_utf8(text, code_point);
+        utf8::unchecked::append(code_point, std::back_inserter(text));
       }
     } else {
       text = bytes_of(units).substr(i * width[0], width[0]);
@@ -185,18 +165,21 @@ Tensor read_array(const ByteSource& file) {
   return header.fortran_order ? from_fortran_order(stored) : stored;
 }
 
-NamedTensors read_archive(const ByteSource& archive,
+NamedTensors read_archive(const std::string& path,
                           std::map<std::string, std::string>* unsupported) {
+  const ByteSource archive(path);
   archive.refuse_placeholder();
   const std::string start = archive.read(0, std::min(archive.size(), kMagic.size()));
   require(start != kMagic, "it is a single .npy array, not an .npz archive");
   require(start.starts_with("PK"), "it is not a NumPy .npz archive");
   NamedTensors arrays;
-  for (const ZipEntry& entry : list_zip(archive)) {
-    if (!entry.name.ends_with(kExtension)) continue;
-    const std::string name = entry.name.substr(0, entry.name.size() - kExtension.size());
+  const ZipReader zip(path);
+  for (size_t i = 0; i < zip.names().size(); ++i) {
+    const std::string& entry = zip.names()[i];
+    if (!entry.ends_with(kExtension)) continue;
+    const std::string name = entry.substr(0, entry.size() - kExtension.size());
     in_context("array '{}'", name, [&] {
-      const Tensor bytes = extract(archive, entry);
+      const Tensor bytes = zip.extract(i);
       const ByteSource file(std::as_bytes(bytes.values<uint8_t>()));
       const std::string reason = unsupported ? why_unsupported(read_header(file)) : "";
       if (reason.empty()) return arrays.set(name, read_array(file));
@@ -229,7 +212,8 @@ Encoded encode_strings(const Tensor& strings) {
   std::vector<std::u32string> decoded;
   int64_t width = 1;
   for (const std::string& text : strings.values<std::string>()) {
-    width = std::max(width, std::ssize(decoded.emplace_back(decode_utf8(text))));
+    width = std::max(width,
+                     std::ssize(decoded.emplace_back(utf8::utf8to32(utf8::replace_invalid(text)))));
   }
   Tensor units(DType::UInt32, {strings.size(), width});
   for (size_t i = 0; i < decoded.size(); ++i) {
@@ -256,8 +240,7 @@ Tensor read_npy(const std::string& path) {
 }
 
 NamedTensors read_npz(const std::string& path, std::map<std::string, std::string>* unsupported) {
-  return in_context("cannot read '{}'", path,
-                    [&] { return read_archive(ByteSource(path), unsupported); });
+  return in_context("cannot read '{}'", path, [&] { return read_archive(path, unsupported); });
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {
@@ -269,12 +252,14 @@ void write_npy(const std::string& path, const Tensor& tensor) {
 }
 
 void write_npz(const std::string& path, const NamedTensors& tensors, bool compress) {
-  ZipWriter archive(path);
+  std::vector<ZipEntry> entries;
   for (const auto& [name, tensor] : tensors) {
+    require(name.size() + kExtension.size() <= 0xffff && name.find('\0') == name.npos,
+            "an archive cannot hold a name that has a null byte or more than 65,531 bytes");
     const Encoded array = in_context("cannot write '{}'", name, [&] { return encode(tensor); });
-    archive.add(name + std::string(kExtension), {array.header, bytes_of(array.data)}, compress);
+    entries.push_back({name + std::string(kExtension), array.header, array.data});
   }
-  archive.commit();
+  write_zip(path, entries, compress);
 }
 
 }  // namespace plait

@@ -1,40 +1,37 @@
-// Zip archives, as far as .npz files use them: stored or deflated, with 64-bit sizes.
+// Zip archives, as far as .npz files use them: stored or deflated. libzip does the work.
 #pragma once
 
-#include <initializer_list>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "formats/byte_source.h"
-#include "plait/atomic_file.h"
-#include "plait/tensor.h"
+#include "plait/attributes.h"
+
+struct zip;
 
 namespace plait {
 
-struct ZipEntry {
-  std::string name;
-  uint16_t method = 0;
-  uint32_t checksum = 0;
-  uint64_t size = 0;
-  uint64_t stored_size = 0;
-  uint64_t header_offset = 0;
-};
-
-std::vector<ZipEntry> list_zip(const ByteSource& archive);
-/// The entry's bytes, as a uint8 vector, with their checksum verified.
-Tensor extract(const ByteSource& archive, const ZipEntry& entry);
-
-class ZipWriter {
+/// Errors leave it to the caller to name the file.
+class ZipReader {
  public:
-  explicit ZipWriter(const std::string& path) : file_(path) {}
+  explicit ZipReader(const std::string& path);
 
-  /// Adds an entry whose content is the parts, one after the other.
-  void add(const std::string& name, std::initializer_list<std::string_view> parts, bool compress);
-  void commit();
+  const Strings& names() const { return names_; }
+  /// The entry's bytes, as a uint8 vector, with their checksum verified.
+  Tensor extract(size_t index) const;
 
  private:
-  AtomicFile file_;
-  std::vector<ZipEntry> entries_;
+  std::shared_ptr<zip> archive_;
+  Strings names_;
 };
+
+struct ZipEntry {
+  std::string name;
+  /// The content is the header, and then the tensor's bytes.
+  std::string header;
+  Tensor data;
+};
+
+void write_zip(const std::string& path, const std::vector<ZipEntry>& entries, bool compress);
 
 }  // namespace plait

@@ -110,17 +110,28 @@ TEST_CASE("arrays come back from an archive, and no damage goes unnoticed", "[fo
   }
 }
 
+TEST_CASE("an archive may hold no arrays, or names as exporters give them", "[formats]") {
+  const Folder folder;
+  const std::string path = folder / "a.npz";
+  write_npz(path, {});
+  CHECK(read_npz(path).empty());
+  write_npz(path, {{"/layer.0/Add_output_0", kMatrix}, {"größe", Tensor(DType::Int8, {0})}});
+  CHECK(identical(read_npz(path)["/layer.0/Add_output_0"], kMatrix));
+  CHECK(read_npz(path)["größe"].shape() == Shape{0});
+}
+
 TEST_CASE("an archive whose entries share their data is refused", "[formats]") {
   const Folder folder;
   const std::string path = folder / "a.npz";
   write_npz(path, {{"a", Tensor(DType::UInt8, {1000})}});
   const std::string whole = content_of(path);
-  const size_t start = whole.find("PK\1\2"), end = whole.find("PK\6\6");
+  const size_t start = whole.find("PK\1\2"), end = whole.find("PK\5\6");
   const std::string entry = whole.substr(start, end - start);
   const auto with_entries = [&](const std::string& directory) {
-    const uint32_t size_and_start[] = {uint32_t(directory.size()), uint32_t(start)};
-    std::ofstream(path) << whole.substr(0, start) << directory << "PK\5\6" << std::string(8, '\0')
-                        << std::string_view(reinterpret_cast<const char*>(size_and_start), 8)
+    const uint16_t count = directory.size() / entry.size();
+    const uint32_t numbers[] = {0, count * 0x10001U, uint32_t(directory.size()), uint32_t(start)};
+    std::ofstream(path) << whole.substr(0, start) << directory << "PK\5\6"
+                        << std::string_view(reinterpret_cast<const char*>(numbers), sizeof numbers)
                         << std::string(2, '\0');
     return read_npz(path);
   };
