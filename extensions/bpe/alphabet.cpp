@@ -1,6 +1,6 @@
 #include "bpe/alphabet.h"
 
-#include "bpe/utf8.h"
+#include <utf8.h>
 
 namespace plait::bpe {
 namespace {
@@ -14,26 +14,27 @@ std::string spelling_of(std::string_view bytes) {
   std::string spelling;
   for (const unsigned char byte : bytes) {
     const char32_t stand_in = kFirstStandIn + kIdOfByte[byte] - kFirstInvisibleId;
-    append_utf8(spelling, is_visible(byte) ? byte : stand_in);
+    utf8::append(is_visible(byte) ? byte : stand_in, spelling);
   }
   return spelling;
 }
 
-std::optional<std::string> bytes_of(std::string_view spelling) {
+std::optional<std::string> bytes_of(std::string_view spelling) try {
   std::string bytes;
-  while (!spelling.empty()) {
-    const Character character = first_character(spelling);
-    spelling.remove_prefix(character.size);
-    const char32_t id = character.code - kFirstStandIn + kFirstInvisibleId;
-    if (is_visible(character.code)) {
-      bytes.push_back(static_cast<char>(character.code));
-    } else if (character.code >= kFirstStandIn && id < kAlphabetSize) {
+  for (auto next = spelling.begin(); next != spelling.end();) {
+    const char32_t code = utf8::next(next, spelling.end());
+    const char32_t id = code - kFirstStandIn + kFirstInvisibleId;
+    if (is_visible(code)) {
+      bytes.push_back(static_cast<char>(code));
+    } else if (code >= kFirstStandIn && id < kAlphabetSize) {
       bytes.push_back(static_cast<char>(kByteOfId[id]));
     } else {
       return std::nullopt;
     }
   }
   return bytes;
+} catch (const utf8::exception&) {
+  return std::nullopt;
 }
 
 // The alphabet has no control characters, so only these two need an escape.

@@ -7,21 +7,12 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <cstring>
 #include <filesystem>
-#include <memory>
 
 namespace plait::bpe {
-namespace {
 
 namespace fs = std::filesystem;
-
-void check_written(bool succeeded, const std::string& path) {
-  if (!succeeded) fail("cannot write '{}': {}", path, std::string(std::strerror(errno)));
-}
-
-}  // namespace
 
 std::string path_in(const std::string& folder, std::string_view name) {
   return fs::path(folder) / name;
@@ -73,44 +64,28 @@ void make_folder(const std::string& path) {
 
 FolderWriter::FolderWriter(std::string folder)
     : folder_(std::move(folder)), lock_(::open(folder_.c_str(), O_DIRECTORY | O_CLOEXEC)) {
-  check_written(lock_ >= 0, folder_);
+  if (lock_ < 0) fail("cannot write '{}': {}", folder_, std::string(std::strerror(errno)));
   // Some network file systems have no locks, and are written to without one.
   while (::flock(lock_, LOCK_EX) != 0 && errno == EINTR) continue;
 }
 
 FolderWriter::~FolderWriter() {
-  // The names are fixed, so this also clears away what a process that was killed left.
-  for (size_t i = 0;; ++i) {
-    const bool was_there = ::unlink(temporary_path(i).c_str()) == 0;
-    if (!was_there && i >= staged_.size()) break;
-  }
   ::close(lock_);
 }
 
-std::string FolderWriter::temporary_path(size_t index) const {
-  return path_in(folder_, message(".plait-bpe-{}.tmp", index));
-}
-
 void FolderWriter::stage(const File& file) {
-  const std::string path = path_in(folder_, file.name), temporary = temporary_path(staged_.size());
+  const std::string path = path_in(folder_, file.name);
   std::error_code ignored;
   require(!fs::exists(path, ignored) || fs::is_regular_file(path, ignored),
           "cannot write '{}': something that is not a file has that name", path);
-  staged_.push_back(path);
-  ::unlink(temporary.c_str());
-  const std::unique_ptr<FILE, int (*)(FILE*)> stream(std::fopen(temporary.c_str(), "wbxe"),
-                                                     std::fclose);
-  check_written(stream != nullptr, path);
-  const size_t size = file.text.size();
-  check_written(std::fwrite(file.text.data(), 1, size, stream.get()) == size, path);
-  // The data must reach the disk before the name does, or a power cut could leave an empty file.
-  check_written(std::fflush(stream.get()) == 0 && ::fsync(fileno(stream.get())) == 0, path);
+  make_folder(folder_of(path));
+  AtomicFile& staged = staged_.emplace_back(path);
+  staged.write(file.text);
+  staged.sync();
 }
 
 void FolderWriter::commit() {
-  for (const std::string& path : staged_) make_folder(folder_of(path));
-  for (size_t i = 0; i < staged_.size(); ++i)
-    check_written(std::rename(temporary_path(i).c_str(), staged_[i].c_str()) == 0, staged_[i]);
+  for (AtomicFile& file : staged_) file.commit();
 }
 
 }  // namespace plait::bpe

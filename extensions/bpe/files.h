@@ -1,6 +1,9 @@
 // Paths and folders, and writing files so that they appear whole or not at all.
 #pragma once
 
+#include <plait/atomic_file.h>
+
+#include <deque>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,17 +35,15 @@ class FolderWriter {
   FolderWriter(const FolderWriter&) = delete;
   FolderWriter& operator=(const FolderWriter&) = delete;
 
-  /// Puts the file on the disk under a temporary name.
+  /// Puts the file on the disk, with no name yet.
   void stage(const File& file);
   /// Gives the staged files their names.
   void commit();
 
  private:
-  std::string temporary_path(size_t index) const;
-
   std::string folder_;
   int lock_;
-  std::vector<std::string> staged_;
+  std::deque<AtomicFile> staged_;
 };
 
 }  // namespace plait::bpe

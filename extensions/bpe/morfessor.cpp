@@ -1,4 +1,5 @@
 // The public face of Morfessor.
+#include <plait/atomic_file.h>
 #include <plait/bpe.h>
 
 #include "bpe/alphabet.h"
@@ -33,9 +34,7 @@ double Morfessor::cost(double corpus_weight) const {
 }
 
 void Morfessor::save(const std::string& path) const {
-  FolderWriter writer(folder_of(path));
-  writer.stage({name_of(path), text_of(*model_)});
-  writer.commit();
+  write_atomically(path, text_of(*model_));
 }
 
 Morfessor train_morfessor(const Corpus& corpus, const MorfessorOptions& options) {

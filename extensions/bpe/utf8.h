@@ -1,3 +1,4 @@
+// What the tokenizer needs of UTF-8 beyond utfcpp: repairs that match those of other tokenizers.
 #pragma once
 
 #include <string>
@@ -7,34 +8,6 @@ namespace plait::bpe {
 
 constexpr char32_t kReplacementCharacter = 0xFFFD;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
-struct Character {
-  char32_t code;
-  /// In bytes. For an invalid one, as many as could still have begun a character, and at least 1.
-  int size;
-  bool is_valid;
-};
-
-/// The text is not empty.
-inline Character first_character(std::string_view text) {
-  const unsigned char lead = text[0];
-  if (lead < 0x80) return {lead, 1, true};
-  if (lead < 0xC2 || lead > 0xF4) return {kReplacementCharacter, 1, false};
-  const int size = 2 + (lead >= 0xE0) + (lead >= 0xF0);
-  // The second byte's range rules out overlong forms, surrogates and codes past U+10FFFF.
-  unsigned char lowest = 0x80, highest = 0xBF;
-  if (lead == 0xE0) lowest = 0xA0;
-  if (lead == 0xF0) lowest = 0x90;
-  if (lead == 0xED) highest = 0x9F;
-  if (lead == 0xF4) highest = 0x8F;
-  char32_t code = lead & (0x7F >> size);
-  for (int i = 1; i < size; ++i, lowest = 0x80, highest = 0xBF) {
-    const unsigned char byte = i < std::ssize(text) ? text[i] : 0;
-    if (byte < lowest || byte > highest) return {kReplacementCharacter, i, false};
-    code = code << 6 | (byte & 0x3F);
-  }
-  return {code, size, true};
-}
 
 constexpr bool is_high_surrogate(char32_t unit) {
   return unit >= 0xD800 && unit < 0xDC00;

@@ -5,6 +5,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 #include <plait/op/check.h>
+#include <utf8.h>
 
 #include <atomic>
 #include <cstdint>
@@ -49,9 +50,16 @@ Class class_of(char32_t code) {
   return known != Class::Unseen ? known : look_up_class(code);
 }
 
+struct Character {
+  char32_t code;
+  size_t size;
+};
+
 [[gnu::always_inline]] inline Character character_at(std::string_view text, size_t position) {
-  const unsigned char byte = text[position];
-  return byte < 0x80 ? Character{byte, 1, true} : first_character(text.substr(position));
+  const char* next = text.data() + position;
+  if (const unsigned char byte = *next; byte < 0x80) return {byte, 1};
+  const char32_t code = utf8::unchecked::next(next);
+  return {code, next - text.data() - position};
 }
 
 size_t end_of_run(std::string_view text, size_t position, Class wanted) {

@@ -1,7 +1,8 @@
 #include "formats/picture/label.h"
 
+#include <utf8.h>
+
 #include <algorithm>
-#include <bit>
 #include <vector>
 
 namespace plait::picture {
@@ -14,19 +15,11 @@ struct Character {
 
 // Takes the first character off UTF-8 text. Returns 0, and takes one byte, if it is malformed.
 char32_t take_code_point(std::string_view& text) {
-  constexpr char32_t kSmallestOfLength[] = {0, 0, 0x80, 0x800, 0x10000};
-  const auto lead = static_cast<unsigned char>(text.front());
-  const size_t length = std::countl_one(lead);
-  text.remove_prefix(1);
-  if (length == 0) return lead;
-  if (length == 1 || length > 4 || text.size() < length - 1) return 0;
-  char32_t code = lead & (0x7F >> length);
-  for (const unsigned char byte : text.substr(0, length - 1)) {
-    if (std::countl_one(byte) != 1) return 0;
-    code = code << 6 | (byte & 0x3F);
-  }
-  text.remove_prefix(length - 1);
-  return code >= kSmallestOfLength[length] ? code : 0;
+  const bool is_malformed = utf8::find_invalid(text.substr(0, 4)) == 0;
+  const char* next = text.data();
+  const char32_t code = is_malformed ? 0 : utf8::unchecked::next(next);
+  text.remove_prefix(is_malformed ? 1 : next - text.data());
+  return code;
 }
 
 bool is_printable_in_xml(char32_t code) {
