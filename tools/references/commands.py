@@ -30,13 +30,6 @@ def helps() -> dict[str, str]:
     return found
 
 
-def flags_in(text: str) -> list[str]:
-    starts = re.findall(r"^ {2,10}((?:-\w(?: \S+)?, +)?--[\w-]+)", text, re.MULTILINE)
-    return sorted(
-        {word.rstrip(",") for start in starts for word in start.split() if word[0] == "-"}
-    )
-
-
 def page() -> str:
     sections = [f"## {command}\n\n```text\n{text}\n```\n" for command, text in helps().items()]
     return "\n".join([INTRODUCTION, *sections])
