@@ -7,6 +7,7 @@
 #include <cstring>
 #include <memory>
 
+#include "base/library_folder.h"
 #include "ops/text/image_formats.h"
 #include "plait/op/check.h"
 
@@ -36,7 +37,7 @@ namespace {
 class Library {
  public:
   Library(const char* file, const char* format)
-      : file_(file), handle_(dlopen(file, RTLD_NOW | RTLD_LOCAL)) {
+      : file_(file), handle_(dlopen(bundled_or_system(file).c_str(), RTLD_NOW | RTLD_LOCAL)) {
     require(handle_ != nullptr, "decoding {} needs the library {}, which is not installed", format,
             file);
   }

@@ -15,7 +15,6 @@ endfunction()
 install_binary(plait lib . EXPORT plait)
 install_binary(plait_onednn lib .)
 install_binary(plait_cli bin ../lib)
-install_binary(_core . lib COMPONENT wheel EXCLUDE_FROM_ALL)
 add_custom_target(plait_package DEPENDS plait_cli _core)
 if(TARGET plait_stub)
   add_dependencies(plait_package plait_stub)
@@ -32,7 +31,26 @@ endif()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/plait ${PLAIT_GENERATED}/plait DESTINATION include)
 install(EXPORT plait NAMESPACE plait:: FILE plaitConfig.cmake DESTINATION lib/cmake/plait)
 install(FILES ${PROJECT_BINARY_DIR}/plaitConfigVersion.cmake DESTINATION lib/cmake/plait)
-install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/licenses/plait)
+
+if(SKBUILD)  # scikit-build-core is making a wheel, and copies the Python packages itself.
+  set(licenses ${SKBUILD_METADATA_DIR}/licenses)
+  install_binary(_core . lib)
+  install(FILES ${PLAIT_GENERATED}/_op_methods.py ${PROJECT_BINARY_DIR}/python/plait/_core.pyi
+          DESTINATION .)
+  install(FILES ${PROJECT_SOURCE_DIR}/python/pytest_popart.py DESTINATION ${SKBUILD_PLATLIB_DIR})
+  # What popart falls back on, where the user has no onnx. The user's pip settings say where
+  # packages come from, but must not say where these go.
+  set(onnx ${SKBUILD_PLATLIB_DIR}/popart/_bundled)
+  install(CODE "
+    execute_process(
+      COMMAND env PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 \"${Python_EXECUTABLE}\" -I -m pip install
+              --quiet --no-deps --no-compile --only-binary=:all: --root-user-action=ignore
+              --target \"${onnx}\" onnx==1.22.* protobuf typing_extensions
+      COMMAND_ERROR_IS_FATAL ANY)")
+else()
+  set(licenses share/licenses/plait)
+  install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${licenses})
+endif()
 if(NOT PLAIT_BUNDLE)
   return()
 endif()
@@ -49,6 +67,5 @@ install(CODE "
   list(TRANSFORM CMAKE_INSTALL_MANIFEST_FILES PREPEND \"\$ENV{DESTDIR}\" OUTPUT_VARIABLE installed)
   execute_process(
     COMMAND \"${Python_EXECUTABLE}\" -B \"${CMAKE_CURRENT_SOURCE_DIR}/bundle.py\" \"${environment}\"
-            \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" \${installed}
-    COMMAND_ERROR_IS_FATAL ANY)"
-  ALL_COMPONENTS)
+            \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" \"${licenses}\" \${installed}
+    COMMAND_ERROR_IS_FATAL ANY)")

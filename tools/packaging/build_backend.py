@@ -1,37 +1,27 @@
-"""What pip calls to build plait from source (PEP 517).
+"""What pip calls to build plait from source: scikit-build-core, run by `./dev wheel`.
 
-The compiler and the C++ libraries are not on PyPI, so this hands the work to `./dev wheel`.
+The compiler and the C++ libraries are not on PyPI, so the build has to happen in their environment.
 """
 
 import importlib.util
-import io
 import os
 import subprocess
 import sys
 import sysconfig
-import tarfile
 from pathlib import Path
 
-from metadata import RELEASE, ROOT, core_metadata, write_dist_info
+from scikit_build_core.build import build_sdist, prepare_metadata_for_build_wheel
 
-
-def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
-    if sys.platform != "linux" or sys.implementation.name != "cpython":
-        sys.exit("plait needs Linux and CPython")
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
-        sys.exit("plait has no build for free-threaded Python")
-    return ["py-rattler"]  # makes the environment where there is no conda
-
-
-def prepare_metadata_for_build_wheel(
-    metadata_directory: str, config_settings: object = None
-) -> str:
-    return write_dist_info(Path(metadata_directory)).name
+__all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
 
 
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
 ) -> str:
+    if sys.platform != "linux" or sys.implementation.name != "cpython":
+        sys.exit("plait needs Linux and CPython")
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        sys.exit("plait has no build for free-threaded Python")
     # pip isolates this Python through PYTHONPATH, which must not reach the environment's Python.
     rattler = importlib.util.find_spec("rattler")
     variables = {
@@ -39,20 +29,5 @@ def build_wheel(
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(Path(rattler.origin).parents[1]) if rattler and rattler.origin else "",
     }
-    python = sysconfig.get_python_version()
-    command = ["bash", str(ROOT / "dev"), "wheel", python, wheel_directory]
+    command = ["bash", "dev", "wheel", sysconfig.get_python_version(), wheel_directory]
     return Path(subprocess.check_output(command, env=variables, text=True).strip()).name
-
-
-def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
-    """The files that git tracks, as they are now."""
-    tracked = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
-    path = Path(sdist_directory, f"{RELEASE}.tar.gz")
-    with tarfile.open(path, "w:gz") as archive:
-        for name in tracked.split("\0")[:-1]:
-            archive.add(ROOT / name, f"{RELEASE}/{name}")
-        description = core_metadata().encode()
-        entry = tarfile.TarInfo(f"{RELEASE}/PKG-INFO")
-        entry.size = len(description)
-        archive.addfile(entry, io.BytesIO(description))
-    return path.name

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 # Their code is compiled into plait's own binaries.
-COMPILED_IN = {"cli11", "eigen", "libgcc", "libstdcxx", "nanobind", "nlohmann_json"}
+COMPILED_IN = {"cli11", "eigen", "libgcc", "libstdcxx", "nanobind", "nlohmann_json", "utfcpp"}
 INSTALLED = re.compile(r"share/(licenses/|doc/[^/]+/LICEN[CS]E)")
 
 
