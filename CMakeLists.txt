@@ -11,6 +11,8 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
 # In optimised code, GCC gives these only for correct uses of std::optional and std::vector.
 add_compile_options(-Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow
                     -Wno-stringop-overread -Wno-dangling-reference)
+# Collecting garbage would take GCC a twentieth of its time, and most files need less than this.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=400000>)
 if(PLAIT_SANITIZE)
   add_compile_options(-fsanitize=${PLAIT_SANITIZE} -fno-sanitize-recover=all
                       -Wno-unknown-warning-option -Wno-unknown-pragmas)
@@ -61,12 +63,13 @@ file(CONFIGURE OUTPUT ${PLAIT_GENERATED}/plait/release.h CONTENT
 
 # Most of the time to compile a file would go to reading the same headers again. They are named in
 # angle brackets, so that no checkout's path gets in, and ccache serves every checkout.
-set(standard_headers
-    <algorithm> <array> <atomic> <bit> <charconv> <cmath> <cstring> <deque> <functional> <limits> <map>
-    <memory> <mutex> <numeric> <optional> <set> <span> <string> <unordered_map> <variant> <vector>)
+# GCC instantiates the templates that their inline functions use again for every file, so those
+# functions are best kept small, and <cmath> out.
+set(standard_headers <algorithm> <array> <atomic> <deque> <functional> <map> <memory> <mutex> <numeric>
+                     <optional> <set> <span> <string> <unordered_map> <variant> <vector>)
 set(op_headers ${standard_headers} <plait/op.h>)
 set(internal_headers ${op_headers} <ir/op.h> <ir/graph.h>)
-# For code that is never in a loop over elements, nodes or runs. It compiles a third faster.
+# For code whose time goes to the calls that it makes. It compiles a third faster.
 set(light_optimization $<$<CONFIG:Release>:-O1>)
 
 add_library(plait SHARED)
@@ -108,14 +111,13 @@ endfunction()
 
 # Of an inline function the linker keeps the first copy, so the lightly optimised part comes last.
 add_part(plait_base FOLDERS base ir runtime/cpu/simd PRECOMPILE ${standard_headers})
-add_part(plait_core FOLDERS builder ops formats autodiff patterns runtime training
-         EXCEPT "onnx|picture|simd|onednn|cuda" PRECOMPILE ${internal_headers})
-add_part(plait_onnx FOLDERS formats/onnx PRECOMPILE ${internal_headers} <onnx/onnx_pb.h>)
+add_part(plait_core FOLDERS builder ops formats patterns runtime
+         EXCEPT "contrib|picture|simd|onednn|cuda" PRECOMPILE ${internal_headers})
 # The shipped extensions are part of the library, so that nobody has to load them.
 add_part(plait_extensions FOLDERS extensions EXCEPT cuda PRECOMPILE ${op_headers})
 target_include_directories(plait_extensions PRIVATE extensions)
-add_part(plait_tools FOLDERS checkers formats/picture PRECOMPILE ${internal_headers}
-         OPTIONS ${light_optimization})
+add_part(plait_light FOLDERS ops/contrib formats/picture autodiff training checkers
+         PRECOMPILE ${internal_headers} OPTIONS ${light_optimization})
 target_sources(plait_core PRIVATE ${PLAIT_GENERATED}/op_methods.cpp)
 set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS PLAIT_VERSION="${PROJECT_VERSION}")
 

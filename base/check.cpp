@@ -10,6 +10,14 @@ std::string number_text(double number) {
   return narrow == number ? fmt::to_string(narrow) : fmt::to_string(number);
 }
 
+std::string number_text(int64_t number) {
+  return std::to_string(number);
+}
+
+std::string number_text(uint64_t number) {
+  return std::to_string(number);
+}
+
 std::string render_message(std::string_view pattern, std::initializer_list<MessageArgument> args) {
   std::string text;
   for (const MessageArgument& argument : args) {

@@ -123,4 +123,8 @@ const Graph& body_of(const Attributes& attrs, std::string_view name) {
 Attribute::~Attribute() = default;
 Attributes::~Attributes() = default;
 
+Attribute attribute_of(AttributeData data) {
+  return AttributeStorage::make(std::move(data));
+}
+
 }  // namespace plait

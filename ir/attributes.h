@@ -25,9 +25,7 @@ struct AttributeStorage {
   static const AttributeStorage& of(const Attribute& attribute) { return *attribute.storage_; }
 };
 
-inline Attribute attribute_of(AttributeData data) {
-  return AttributeStorage::make(std::move(data));
-}
+Attribute attribute_of(AttributeData data);
 inline const AttributeData& data_of(const Attribute& attribute) {
   return AttributeStorage::of(attribute).data;
 }

@@ -310,4 +310,7 @@ std::string to_string(const Dim& dim) {
   return text.starts_with("-1*") ? text.erase(1, 2) : text;
 }
 
+template std::string to_text(const Ints&);
+template std::string to_text(const Dims&);
+
 }  // namespace plait

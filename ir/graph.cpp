@@ -42,4 +42,15 @@ std::string describe(const Node& node) {
                            : message("node '{}' ({})", node.name, node.op->name());
 }
 
+Graph::Graph() = default;
+Graph::Graph(const Graph&) = default;
+Graph::Graph(Graph&&) = default;
+Graph& Graph::operator=(const Graph&) = default;
+Graph& Graph::operator=(Graph&&) noexcept = default;
+Graph::~Graph() = default;
+
+Model model_of(Graph&& graph) {
+  return model_of(std::make_shared<const Graph>(std::move(graph)));
+}
+
 }  // namespace plait

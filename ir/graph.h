@@ -85,6 +85,14 @@ struct Graph {
   bool symbols_are_hints = false;
   Metadata metadata;
 
+  // Out of line, since they are large and most files would compile them.
+  Graph();
+  Graph(const Graph&);
+  Graph(Graph&&);
+  Graph& operator=(const Graph&);
+  Graph& operator=(Graph&&) noexcept;
+  ~Graph();
+
   const Fact& fact(ValueId value) const { return values[value].fact; }
   /// Throws an error that lists similar names.
   ValueId find(std::string_view value_name) const;
@@ -98,9 +106,7 @@ struct ModelAccess {
 inline Model model_of(std::shared_ptr<const Graph> graph) {
   return ModelAccess::make(std::move(graph));
 }
-inline Model model_of(Graph&& graph) {
-  return model_of(std::make_shared<const Graph>(std::move(graph)));
-}
+Model model_of(Graph&& graph);
 inline const Graph& graph_of(const Model& model) {
   return ModelAccess::graph(model);
 }

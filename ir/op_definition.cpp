@@ -60,4 +60,11 @@ Op& Op::shape_only(size_t input) {
   return *this;
 }
 
+Op::Op() = default;
+Op::Op(const Op&) = default;
+Op::Op(Op&&) noexcept = default;
+Op& Op::operator=(const Op&) = default;
+Op& Op::operator=(Op&&) noexcept = default;
+Op::~Op() = default;
+
 }  // namespace plait

@@ -32,7 +32,13 @@ struct Op final : OpDef {
   /// A bit for each input of which only the type and shape are read. Bit 63 covers all later ones.
   uint64_t shape_only_inputs = 0;
 
-  Op() = default;
+  // Out of line, since they are large and most files would compile them.
+  Op();
+  Op(const Op&);
+  Op(Op&&) noexcept;
+  Op& operator=(const Op&);
+  Op& operator=(Op&&) noexcept;
+  ~Op();
   /// An op of plait's own, or of the domain that its name starts with, as in "ai.onnx.ml.Scaler".
   explicit Op(std::string_view signature_text);
   explicit Op(const PrivateOp& op) : Op(op.signature) {}

@@ -58,7 +58,7 @@ def skip_class(source: Iterator[str]) -> None:
 
 def public_part(header: str) -> str:
     header = re.sub(r"namespace detail \{.*?\}  // namespace detail\n", "", header, flags=re.DOTALL)
-    header = re.sub(r" *PLAIT_DESTROYED_OUT_OF_LINE.*\n", "", header)
+    header = re.sub(r"( *PLAIT_DESTROYED_OUT_OF_LINE|(//.*\n)?extern template).*\n", "", header)
     source = statements(iter(header.partition("#pragma once\n")[2].splitlines()))
     kept: list[str] = []
     comment: list[str] = []

@@ -1,6 +1,7 @@
 // Formatting messages, and throwing them.
 #pragma once
 
+#include <cstdint>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -20,15 +21,17 @@ class NotYetKnown : public Error {
 
 namespace detail {
 std::string number_text(double number);
+std::string number_text(int64_t number);
+std::string number_text(uint64_t number);
 }  // namespace detail
 
 /// Numbers, strings, anything with a to_string(), and vectors of those.
 template <class T>
 std::string to_text(const T& value) {
   if constexpr (std::is_floating_point_v<T>) {
-    return detail::number_text(value);
+    return detail::number_text(static_cast<double>(value));
   } else if constexpr (std::is_integral_v<T>) {
-    return std::to_string(value);
+    return detail::number_text(std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>{value});
   } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
     return std::string(std::string_view(value));
   } else if constexpr (requires { value.begin(); }) {

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "plait/attributes.h"
+#include "plait/op/check.h"
 #include "plait/type.h"
 
 namespace plait {
@@ -44,5 +45,9 @@ Ints strides_of(std::span<const int64_t> shape);
 int normalize_axis(int64_t axis, int64_t rank);
 /// The same for a list, in which no axis may appear twice.
 Ints normalize_axes(const Ints& axes, int64_t rank);
+
+// Most messages show a shape, so the library compiles these once.
+extern template std::string to_text(const Ints&);
+extern template std::string to_text(const Dims&);
 
 }  // namespace plait
