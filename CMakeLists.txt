@@ -111,7 +111,7 @@ endfunction()
 
 # Of an inline function the linker keeps the first copy, so the lightly optimised part comes last.
 add_part(plait_base FOLDERS base ir runtime/cpu/simd PRECOMPILE ${standard_headers})
-add_part(plait_core FOLDERS builder ops formats patterns runtime
+add_part(plait_core FOLDERS builder ops formats patterns runtime assembly
          EXCEPT "contrib|picture|simd|onednn|cuda" PRECOMPILE ${internal_headers})
 # The shipped extensions are part of the library, so that nobody has to load them.
 add_part(plait_extensions FOLDERS extensions EXCEPT cuda PRECOMPILE ${op_headers})

@@ -1,13 +1,21 @@
 #include "base/parallel.h"
 
+#include <dlfcn.h>
 #include <omp.h>
 #include <sched.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <exception>
+#include <vector>
 
 #include "base/fork.h"
 #include "base/memory.h"
+#include "base/system_memory.h"
+
+// Only LLVM's runtime has these. The setting is the calling thread's own.
+extern "C" [[gnu::weak]] int kmp_get_blocktime();
+extern "C" [[gnu::weak]] void kmp_set_blocktime(int milliseconds);
 
 namespace plait {
 namespace {
@@ -15,19 +23,81 @@ namespace {
 // Waking another thread costs about a microsecond, so each gets at least this many operations.
 constexpr double kOperationsPerThread = 20'000;
 
-// Zero outside a run, where every core may be used.
+// Long enough to span the gaps within a run, and between runs that follow each other at once.
+constexpr int kSpinMilliseconds = 1;
+
+constexpr const char* kBindingVariables[] = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY",
+                                             "KMP_AFFINITY"};
+
+// Zero outside a run.
 thread_local int current_limit = 0;
 
-}  // namespace
+// The cores of the process's first OpenMP runtime, which is PyTorch's if that came before plait.
+// Under OMP_PROC_BIND it has pinned the calling thread to one of them.
+void add_openmp_places(cpu_set_t& cores) {
+  const auto first_runtimes = []<class Function>(const char* name, Function* own) {
+    void* found = dlsym(RTLD_DEFAULT, name);
+    return found ? reinterpret_cast<Function*>(found) : own;
+  };
+  const int places = first_runtimes("omp_get_num_places", omp_get_num_places)();
+  for (int place = 0; place < places; ++place) {
+    std::vector<int> ids(first_runtimes("omp_get_place_num_procs", omp_get_place_num_procs)(place));
+    first_runtimes("omp_get_place_proc_ids", omp_get_place_proc_ids)(place, ids.data());
+    for (const int id : ids) CPU_SET(id, &cores);
+  }
+}
 
-int available_cores() {
+int cores_for_bound_threads() {
+  cpu_set_t pinned, all;
+  if (sched_getaffinity(0, sizeof(pinned), &pinned) != 0) return omp_get_num_procs();
+  all = pinned;
+  add_openmp_places(all);
+  // If plait's runtime is another, it starts here, and takes its places from this thread's cores.
+  sched_setaffinity(0, sizeof(all), &all);
+  omp_get_num_places();
+  sched_setaffinity(0, sizeof(pinned), &pinned);
+  return CPU_COUNT(&all);
+}
+
+int usable_cores() {
+  // Asking the runtime would start it, which a program with only small runs need never do.
+  const bool may_bind = std::ranges::any_of(kBindingVariables,
+                                            [](auto name) { return std::getenv(name) != nullptr; });
+  if (may_bind && omp_get_proc_bind() != omp_proc_bind_false) {
+    static const int cores = cores_for_bound_threads();
+    return cores;
+  }
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : omp_get_num_procs();
 }
 
+}  // namespace
+
+int default_threads(int sharers) {
+  static const int quota = cpu_quota();
+  const int cores = std::min(usable_cores(), quota);
+  // Of a list, the first number is for the outermost region.
+  const char* setting = std::getenv("OMP_NUM_THREADS");
+  const long asked = setting ? std::strtol(setting, nullptr, 10) : 0;
+  if (asked > 0) return static_cast<int>(std::min<long>(asked, kMaxThreads));
+  return std::max(1, cores / sharers);
+}
+
 int thread_limit() {
   if (thread_pool_is_lost()) return 1;
-  return current_limit ? current_limit : available_cores();
+  return current_limit ? current_limit : default_threads();
+}
+
+// LLVM's runtime spins for 200 ms by default. GNU's has no such setting, and spins only briefly.
+BriefSpinning::BriefSpinning() {
+  static const bool is_chosen = std::getenv("OMP_WAIT_POLICY") || std::getenv("KMP_BLOCKTIME");
+  if (is_chosen || !kmp_get_blocktime) return;
+  previous_milliseconds_ = kmp_get_blocktime();
+  if (previous_milliseconds_ > kSpinMilliseconds) kmp_set_blocktime(kSpinMilliseconds);
+}
+
+BriefSpinning::~BriefSpinning() {
+  if (previous_milliseconds_ > kSpinMilliseconds) kmp_set_blocktime(previous_milliseconds_);
 }
 
 ThreadLimit::ThreadLimit(int threads) : previous_(current_limit) {
@@ -46,6 +116,7 @@ void parallel_tasks(int tasks, Callback<int> body) {
   }
   std::exception_ptr failure;
   MemoryBudget* budget = MemoryBudget::current();
+  const BriefSpinning spinning;
 #pragma omp parallel num_threads(threads)
   {
     const ThreadLimit serial(1);

@@ -15,5 +15,7 @@ struct SystemMemory {
 /// What the machine and the process's control groups allow; unlimited where Linux does not tell.
 /// /proc and /sys are looked for under `root`.
 SystemMemory system_memory(const std::string& root = "");
+/// How many cores' time the control groups allow, rounded up; INT_MAX if they set no quota.
+int cpu_quota(const std::string& root = "");
 
 }  // namespace plait

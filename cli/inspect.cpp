@@ -18,8 +18,8 @@
 #include "patterns/patterns.h"
 #include "plait/atomic_file.h"
 #include "runtime/backend/backend.h"
+#include "runtime/backend/device.h"
 #include "runtime/execute/program.h"
-#include "runtime/plan/sides.h"
 #include "runtime/session/feeds.h"
 
 namespace plait::cli {

@@ -10,8 +10,8 @@
 #include <cstring>
 #include <limits>
 
-#include "base/cuda_module.h"
 #include "base/parallel.h"
+#include "ir/device_memory.h"
 #include "ir/narrow_floats.h"
 #include "plait/op/dispatch.h"
 
@@ -230,7 +230,7 @@ void copy_elements(const Tensor& from, Tensor& to) {
           to);
   if (from.raw() == to.raw() || from.size() == 0) return;
   if (from.is_cuda() || to.is_cuda()) {
-    cuda_module().copy(from, to);
+    device_memory().copy(from, to);
   } else if (from.dtype() == DType::String) {
     std::copy_n(from.data<std::string>(), from.size(), to.data<std::string>());
   } else {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/op.h"
+#include "ir/survey.h"
 #include "plait/op/check.h"
 
 namespace plait {
@@ -32,7 +33,9 @@ std::vector<bool> live_nodes(const Graph& graph) {
   };
   for (const Graph::Output& output : graph.outputs) need(output.value);
   for (size_t i = graph.nodes.size(); i-- > 0;) {
-    if (live[i]) std::ranges::for_each(graph.nodes[i].inputs, need);
+    const Node& node = graph.nodes[i];
+    if (!live[i]) live[i] = is_check(node) && !graph.fact(node.outputs[0]).value;
+    if (live[i]) std::ranges::for_each(node.inputs, need);
   }
   return live;
 }

@@ -4,6 +4,10 @@
 
 namespace plait {
 
+bool is_check(const Node& node) {
+  return node.op->name().starts_with(kCheckPrefix);
+}
+
 const Graph* body_in(const Attribute& attribute) {
   const auto* body = std::get_if<std::shared_ptr<const Graph>>(&data_of(attribute));
   return body ? body->get() : nullptr;

@@ -9,6 +9,11 @@
 
 namespace plait {
 
+/// An op whose name starts so only has a shape rule to run. Its nodes are live, though nothing
+/// reads them, until the sizes are known and the output therefore is.
+constexpr std::string_view kCheckPrefix = "check.";
+bool is_check(const Node& node);
+
 /// Null unless the attribute is a graph.
 const Graph* body_in(const Attribute& attribute);
 /// The graphs that the node holds as attributes.

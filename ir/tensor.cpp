@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/cuda_module.h"
 #include "base/memory.h"
 #include "ir/convert.h"
+#include "ir/device_memory.h"
 #include "ir/dims.h"
 #include "ir/storage.h"
 #include "plait/op/check.h"

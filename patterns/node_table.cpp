@@ -5,6 +5,7 @@
 
 #include "ir/convert.h"
 #include "ir/op.h"
+#include "ir/survey.h"
 
 namespace plait {
 namespace {
@@ -52,16 +53,16 @@ size_t hash_of(const Node& node) {
   return hash;
 }
 
+}  // namespace
+
 bool are_equal(const Node& a, const Node& b) {
   return a.op == b.op && a.inputs == b.inputs && a.outputs.size() == b.outputs.size() &&
          std::ranges::equal(a.attrs, b.attrs, same_attribute);
 }
 
-}  // namespace
-
 std::optional<int> NodeTable::find_or_add(int index) {
   const Node& node = graph_.nodes[index];
-  if (node.op->has(Trait::Random) || node.op->has_bodies()) return std::nullopt;
+  if (node.op->has(Trait::Random) || node.op->has_bodies() || is_check(node)) return std::nullopt;
   if (2 * ++count_ > slots_.size()) grow();
   const auto hash = static_cast<uint32_t>(hash_of(node) >> 32);
   size_t at = hash % slots_.size();

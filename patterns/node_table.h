@@ -7,6 +7,9 @@
 
 namespace plait {
 
+/// Whether they have the same op, inputs, attributes and number of outputs.
+bool are_equal(const Node& a, const Node& b);
+
 /// Finds nodes that must give the same result: one op and attributes, on the same inputs.
 class NodeTable {
  public:

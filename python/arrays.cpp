@@ -157,8 +157,21 @@ nb::object array_from_literal(nb::handle literal, DType expected) {
   return dense_array(literal, expected);
 }
 
+// NumPy's conversions drop a mask, and leave whatever numbers lie under it.
+void refuse_masked(nb::handle value, int depth = 0) {
+  PyObject* object = value.ptr();
+  if (is_list(value) && depth < NPY_MAXDIMS) {
+    for (const nb::handle item : value) refuse_masked(item, depth + 1);
+  } else if (PyArray_Check(object) && !PyArray_CheckExact(object)) {
+    require(!nb::cast<bool>(nb::module_::import_("numpy.ma").attr("is_masked")(value)),
+            "the array has masked values, which a tensor cannot hold; say what they stand for "
+            "with .filled(value)");
+  }
+}
+
 nb::object to_array(nb::handle value, DType expected) {
   PyObject* object = value.ptr();
+  refuse_masked(value);
   if (PyArray_Check(object)) return nb::borrow(value);
   if (is_list(value) || PyLong_Check(object) || PyFloat_Check(object) || PyUnicode_Check(object) ||
       PyComplex_Check(object)) {
@@ -169,6 +182,7 @@ nb::object to_array(nb::handle value, DType expected) {
   if (PyArray_ISOBJECT(as_array(array)) && PyArray_NDIM(as_array(array)) == 0) {
     fail("needs an array, got {}", class_name(value));
   }
+  refuse_masked(array);
   return array;
 }
 

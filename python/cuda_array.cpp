@@ -1,6 +1,6 @@
 #include "python/cuda_array.h"
 
-#include "base/cuda_module.h"
+#include "ir/device_memory.h"
 #include "ir/storage.h"
 #include "python/arrays.h"
 #include "python/dlpack.h"
@@ -39,7 +39,7 @@ struct Foreign {
   }
 
   Tensor tensor;
-  std::vector<CudaModule::Axis> axes = {};
+  std::vector<DeviceMemory::Axis> axes = {};
   bool is_dense = true;
 };
 
@@ -76,7 +76,7 @@ Tensor read_cuda(nb::handle value) {
   const Foreign foreign = Foreign::of<nb::ro>(value);
   if (foreign.is_dense) return foreign.tensor;
   Tensor dense = uninitialized_beside(foreign.tensor, foreign.tensor.shape());
-  cuda_module().copy_strided(foreign.tensor, 0, dense, 0, foreign.axes);
+  device_memory().copy_strided(foreign.tensor, 0, dense, 0, foreign.axes);
   return dense;
 }
 

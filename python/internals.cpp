@@ -3,6 +3,7 @@
 #include <nanobind/stl/variant.h>
 
 #include "autodiff/rules.h"
+#include "base/parallel.h"
 #include "builder/verifier.h"
 #include "formats/onnx/standard_form.h"
 #include "ir/op.h"
@@ -10,8 +11,8 @@
 #include "patterns/patterns.h"
 #include "python/bindings.h"
 #include "runtime/backend/backend.h"
+#include "runtime/backend/device.h"
 #include "runtime/execute/program.h"
-#include "runtime/plan/sides.h"
 #include "training/parameters/restoration.h"
 #include "training/step_graph.h"
 #include "training/weights.h"
@@ -108,7 +109,7 @@ std::shared_ptr<const DeviceBackend> cuda_backend() {
 
 std::optional<std::string> why_no_cuda() {
   try {
-    cuda_backend();
+    cuda_backend()->require_device();
     return std::nullopt;
   } catch (const Error& error) {
     return error.what();
@@ -156,6 +157,7 @@ void bind_internals(nb::module_& m) {
         "The model with each op that has a decomposition replaced by it, kernel or no kernel.");
   m.def("lower", lowered, "model"_a, "disabled"_a = nb::tuple(), "optimize"_a = true,
         "device"_a = "cpu", "The graph that a Session would run. It serves only to be looked at.");
+  m.def("default_threads", [] { return default_threads(); });
   m.def("why_no_cuda", why_no_cuda, "What keeps a Session from running on CUDA; None if nothing.");
   m.def(
       "host_ops", [] { return host_ops(*cuda_backend()); },

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/cuda_module.h"
 #include "ir/convert.h"
 #include "plait/op/dims.h"
+#include "runtime/backend/device.h"
 #include "training/fingerprint.h"
 
 namespace plait {
@@ -23,8 +23,9 @@ bool is_sum(const std::string& name, const StateLayout& layout) {
 
 std::unique_ptr<distributed::Link> make_link(distributed::Job& job, const std::string& device) {
   if (device != "cuda") return distributed::make_host_link(job.communicator());
-  job.together("the start of CUDA", cuda_module);
-  return cuda_module().make_link(job);
+  std::shared_ptr<const Backend> backend;
+  job.together("the start of CUDA", [&] { backend = make_backend({.device = device}); });
+  return static_cast<const DeviceBackend&>(*backend).make_link(job);
 }
 
 }  // namespace

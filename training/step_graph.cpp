@@ -10,6 +10,7 @@
 #include "builder/scope.h"
 #include "ops/tensor/graph_pieces.h"
 #include "patterns/patterns.h"
+#include "patterns/shape_checks.h"
 #include "training/keyed_randomness.h"
 #include "training/modes.h"
 #include "training/sample_count.h"
@@ -20,7 +21,7 @@ namespace {
 // Simplified only once the changing weights are inputs, so that none is folded away, and before it
 // is differentiated, so that a spelled-out LayerNorm or GELU gets the gradient of the whole.
 Graph forward_pass(const Graph& graph, const Strings& changing, const TrainerOptions& options) {
-  Graph forward = weights_as_inputs(graph, changing);
+  Graph forward = with_shape_checks(weights_as_inputs(graph, changing));
   if (options.optimize) forward = simplify(std::move(forward), options.disabled_patterns);
   return with_keyed_randomness(forward, kRandomKeyInput);
 }
@@ -153,7 +154,7 @@ StepGraph::StepGraph(const Objective& objective, const UpdateRule& rule,
 
 Graph evaluation_graph(const Objective& objective, const Strings& changing) {
   const Graph graph = weights_as_inputs(in_mode(objective.graph, Mode::Inference).graph, changing);
-  return with_keyed_randomness(graph, kRandomKeyInput);
+  return with_keyed_randomness(with_shape_checks(graph), kRandomKeyInput);
 }
 
 }  // namespace plait

@@ -7,10 +7,10 @@
 #include <mutex>
 
 #include "autodiff/parameters.h"
-#include "base/cuda_module.h"
 #include "base/memory.h"
 #include "base/warning.h"
 #include "ir/convert.h"
+#include "ir/device_memory.h"
 #include "ir/dims.h"
 #include "plait/op/check.h"
 #include "runtime/session/feeds.h"

@@ -1,6 +1,6 @@
 #include "ops/flow/stacking.h"
 
-#include "base/cuda_module.h"
+#include "ir/device_memory.h"
 #include "ops/tensor/indices.h"
 #include "ops/tensor/strided_copy.h"
 

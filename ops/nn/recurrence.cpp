@@ -1,5 +1,7 @@
 // RNN, GRU and LSTM. The products with the input are made for all steps at once; a Scan does the
 // rest, and so gives the gradient too.
+#include "ops/nn/recurrence.h"
+
 #include <algorithm>
 #include <cctype>
 
@@ -182,12 +184,7 @@ void layer_shape(const Layer& layer, ShapeContext& c) {
   require_shape(c, InitialH, "initial_h", state);
   require_shape(c, InitialC, "initial_c", state);
   require_shape(c, Peepholes, "peepholes", {directions, hidden * 3});
-  if (c.has_input(Lengths) && c.knows_value(Lengths)) {
-    for (const int64_t length : c.ints(Lengths)) {
-      require(length >= 0 && !provably_less(steps, length), "a length of {} is outside [0, {}]",
-              length, steps);
-    }
-  }
+  if (c.has_input(Lengths) && c.knows_value(Lengths)) require_lengths(c.ints(Lengths), steps);
   Dims y = state;
   y.insert(y.begin() + (batch_first ? 1 : 0), steps);
   c.set_shape(0, y);
@@ -248,7 +245,8 @@ Results decompose_layer(const Layer& layer, Builder& b, const OpCall& c) {
   if (batch_first) x = swap_axes(b, x, 0, 1);
   Value within_length;
   if (c.input(Lengths)) {
-    const Value lengths = as_type(b, c.input(Lengths), DType::Int64);
+    const Value given = as_type(b, c.input(Lengths), DType::Int64);
+    const Value lengths = b.op("CheckedLengths", {given, x});
     within_length =
         b.less(b.unsqueeze(positions(b, x.dim(0)), {1, 2}), reshape_to(b, lengths, {x.dim(1), 1}));
   }
@@ -271,6 +269,17 @@ Results decompose_layer(const Layer& layer, Builder& b, const OpCall& c) {
   return results;
 }
 
+// Lengths that are fed are known only to a kernel.
+void checked_lengths_kernel(KernelContext& c) {
+  require_lengths(c.ints(0), c.input(1).dim(0));
+  copy_elements(c.input(0), c.output());
+}
+
+void checked_lengths_shape(ShapeContext& c) {
+  same_shape(c);
+  require(c.rank(1) > 0, "the sequence needs an axis of steps");
+}
+
 void define_layer(OpRegistry& r, OpHandle name, const Layer& layer) {
   r.define(name)
       .shape([layer](ShapeContext& c) { layer_shape(layer, c); })
@@ -279,7 +288,21 @@ void define_layer(OpRegistry& r, OpHandle name, const Layer& layer) {
 
 }  // namespace
 
+void require_lengths(const Ints& lengths, const Dim& steps) {
+  for (const int64_t length : lengths) {
+    require(length >= 0 && !provably_less(steps, length),
+            "sequence_lens holds a length of {}, which is outside [0, {}], the number of steps",
+            length, steps);
+  }
+}
+
 void register_recurrence(OpRegistry& r) {
+  r.define("CheckedLengths<int64>(lengths, sequence[any]) -> y")
+      .shape(checked_lengths_shape)
+      .kernel(checked_lengths_kernel)
+      .decompose([](Builder& b, const OpCall& c) -> Results { return b.identity(c.input(0)); })
+      .no_gradient("it gives only integers")
+      .shape_only(1);
   define_layer(r, op::RNN, {.gates = 1, .states = 1, .activations = {op::Tanh}, .cell = rnn_cell});
   define_layer(r, op::GRU,
                {.gates = 3, .states = 1, .activations = {op::Sigmoid, op::Tanh}, .cell = gru_cell});

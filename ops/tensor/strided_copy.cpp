@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/cuda_module.h"
 #include "base/parallel.h"
+#include "ir/device_memory.h"
 #include "plait/op/dispatch.h"
 
 namespace plait {
@@ -148,10 +148,10 @@ void StridedCopy::run(const Tensor& from, int64_t from_offset, Tensor& to,
                       int64_t to_offset) const {
   if (elements_ == 0) return;
   if (to.is_cuda()) {
-    std::vector<CudaModule::Axis> on_device;
+    std::vector<DeviceMemory::Axis> on_device;
     for (const Axis& axis : std::span(axes_).first(rank_))
       on_device.push_back({axis.size, axis.from_stride, axis.to_stride});
-    return cuda_module().copy_strided(from, from_offset, to, to_offset, on_device);
+    return device_memory().copy_strided(from, from_offset, to, to_offset, on_device);
   }
   if (from.is_cuda()) return run(from.to_host(), from_offset, to, to_offset);
   Axes axes;

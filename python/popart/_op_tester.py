@@ -23,7 +23,7 @@ class FeedingBuilder:
         self, data: npt.ArrayLike, debugName: str = "", debugContext: str = ""
     ) -> str:
         id = self._builder.addInputTensor(popart.TensorInfo(data), debugName or debugContext)
-        self._feeds[id] = np.asarray(data)
+        self._feeds[id] = np.asanyarray(data)
         return id
 
     def addInitializedInputTensor(

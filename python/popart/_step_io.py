@@ -8,11 +8,11 @@ import numpy as np
 import numpy.typing as npt
 
 from popart._errors import require
-from popart._tensor_info import Array, TensorInfo, native_array, to_numpy_type
+from popart._tensor_info import Array, TensorInfo, native_array, to_numpy_type, unmasked_array
 
 
 def _referenced(arrays: Mapping[str, npt.ArrayLike], holder: str) -> dict[str, Array]:
-    referenced = {id: np.asarray(array) for id, array in arrays.items()}
+    referenced = {id: unmasked_array(array) for id, array in arrays.items()}
     for id, array in referenced.items():
         require(
             array.flags.c_contiguous,

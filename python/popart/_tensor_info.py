@@ -44,9 +44,19 @@ def to_numpy_type(kind: TypeLike) -> DType:
     return _NUMPY_TYPES[data_type]
 
 
+def unmasked_array(value: npt.ArrayLike) -> Array:
+    """As np.asarray, which would drop a mask and leave whatever numbers lie under it."""
+    items = value if isinstance(value, list | tuple) else [value]
+    for item in items:
+        if isinstance(item, list | tuple):
+            unmasked_array(item)
+        require(not np.ma.is_masked(item), "The array has masked values; use .filled(value)")
+    return np.asarray(value)
+
+
 def native_array(value: npt.ArrayLike) -> Array:
     """The value as an array, which is a copy only if its byte order is not this machine's."""
-    array = np.asarray(value)
+    array = unmasked_array(value)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 

@@ -10,6 +10,11 @@
 
 namespace plait {
 
+namespace distributed {
+class Job;
+class Link;
+}  // namespace distributed
+
 /// The work of one run at a time, which the device does in order, and later than it is asked for.
 class DeviceQueue {
  public:
@@ -60,15 +65,32 @@ struct DeviceSupport {
 /// Backend::kernel is asked only for the nodes that it supports.
 class DeviceBackend : public Backend {
  public:
+  Placement home() const final { return Placement::Device; }
+  std::unique_ptr<Placer> placer(const Graph& graph) const final;
+
   /// Throws an error that says what is missing. A graph can be lowered without the device.
   virtual void require_device() const = 0;
   virtual std::optional<DeviceSupport> support(const NodeRef& node) const = 0;
   /// Whether it has a kernel for the op, for some nodes at least.
   virtual bool has_kernel(const Op& op) const = 0;
-  /// A copy on the device that any queue may read at once.
-  virtual Tensor upload(const Tensor& tensor) const = 0;
   virtual std::unique_ptr<DeviceQueue> make_queue() const = 0;
+  /// Every rank of the job calls this.
+  virtual std::unique_ptr<distributed::Link> make_link(distributed::Job& job) const = 0;
 };
+
+/// Whether each input and output is a tensor that a device can hold.
+bool fits_device(const NodeRef& node);
+
+struct HostNode {
+  std::string op;
+  std::string name;
+  bool is_shape_arithmetic;
+};
+/// The nodes of a lowered graph and its bodies that compute on the host.
+std::vector<HostNode> host_nodes(const Graph& lowered, const DeviceBackend& device);
+/// The registered ops that run on the host whatever their types: the device has no kernel for them,
+/// and they have no decomposition.
+Strings host_ops(const DeviceBackend& device);
 
 /// In place of an empty Tensor() among the results of a run: leaves that result on the device.
 Tensor result_on_device();

@@ -4,8 +4,11 @@
 #include <cstdlib>
 
 #include "builder/scope.h"
+#include "patterns/fusion/elementwise.h"
+#include "patterns/fusion/epilogue.h"
+#include "patterns/op_handles.h"
 #include "patterns/patterns.h"
-#include "runtime/cpu/elementwise/elementwise.h"
+#include "runtime/cpu/elementwise/tile_program.h"
 #include "runtime/cpu/instruction_sets.h"
 #include "runtime/cpu/product/weight_pool.h"
 #include "runtime/cpu/rules.h"
@@ -27,7 +30,7 @@ const Rules& rules() {
     add_inverted_residual(rules);
     add_pooling(rules);
     add_attention(rules);
-    add_epilogues(rules);
+    add_epilogue_patterns(rules.fusions);
     add_channels_last(rules);
     add_row_ops(rules);
     add_batch_norm(rules);
@@ -44,29 +47,24 @@ const Rules& rules() {
   return all;
 }
 
-const FastKernel* fast_kernel_for(const NodeRef& node) {
-  for (const FastKernel& kernel : rules().kernels) {
-    if (node.is(kernel.op) && (!kernel.accepts || kernel.accepts(node))) return &kernel;
-  }
-  return nullptr;
-}
-
 bool may_dequantize(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [](const Node& node) {
-    return node.op->has_bodies() || node.op->name() == "DequantizeLinear";
+    return node.op->has_bodies() || node.op->is(op::DequantizeLinear);
   });
 }
 
 Replacement use_bfloat16(Rewriter& b, const NodeRef& node) {
-  if (node.attrs().has("bfloat16")) return std::nullopt;
+  if (node.attrs().has(attr::bfloat16)) return std::nullopt;
   return Scope::of(b).add(op_of(node), node.inputs(),
-                          Attributes(node.attrs()).set("bfloat16", true));
+                          Attributes(node.attrs()).set(attr::bfloat16, true));
 }
 
 class CpuBackend final : public Backend {
  public:
   CpuBackend(Strings disabled, bool in_bfloat16)
-      : disabled_(std::move(disabled)), in_bfloat16_(in_bfloat16) {}
+      : disabled_(std::move(disabled)), in_bfloat16_(in_bfloat16) {
+    if (std::ranges::count(disabled_, kVectorize)) disabled_.emplace_back(kFuseElementwise);
+  }
 
   Graph lower(Graph graph) const override {
     graph = simplify(std::exchange(graph, {}), disabled_);
@@ -76,18 +74,19 @@ class CpuBackend final : public Backend {
     patterns.insert(patterns.end(), rules().fusions.begin(), rules().fusions.end());
     const bool vectorizes = !std::ranges::count(disabled_, kVectorize);
     patterns.push_back(decomposing_pattern([&](const NodeRef& node) {
-      const bool has_kernel = op_of(node).reference_kernel || fast_kernel_for(node);
-      return !has_kernel && !(vectorizes && vector_function(node));
+      const bool has_kernel = op_of(node).reference_kernel || rules().find(node);
+      return !has_kernel && !(vectorizes && is_fusable(node, kTarget));
     }));
     graph = rewrite(std::exchange(graph, {}), patterns, disabled_);
     PatternSet closing = rules().closing;
-    if (in_bfloat16_) closing.push_back({"bfloat16", {"cpu.MatMul", "cpu.Conv"}, use_bfloat16});
+    if (in_bfloat16_)
+      closing.push_back({"bfloat16", {op::fused::MatMul, "cpu.Conv"}, use_bfloat16});
     return rewrite(std::exchange(graph, {}), closing, disabled_);
   }
 
   Kernel kernel(const NodeRef& node, std::vector<bool>& absorbed) const override {
     const WeightPool::Use use(weights_);
-    const FastKernel* kernel = fast_kernel_for(node);
+    const KernelRule* kernel = rules().find(node);
     return kernel ? kernel->make(node, absorbed) : nullptr;
   }
 
@@ -98,6 +97,11 @@ class CpuBackend final : public Backend {
 };
 
 }  // namespace
+
+const FusionTarget kTarget{.runs = fits_tiles,
+                           .multiplies = [](DType dtype) { return dtype == DType::Float32; },
+                           .permutes_batches = true,
+                           .leaves_sizes = false};
 
 std::shared_ptr<const Backend> make_backend(Strings disabled_patterns, bool in_bfloat16) {
   instruction_set_limit();  // caps Highway before any weight is packed
@@ -117,8 +121,9 @@ PatternSet all_patterns() {
 }
 
 Strings fast_ops() {
-  Strings names = rules().lowered_ops;
-  for (const FastKernel& kernel : rules().kernels) {
+  Strings names = vectorized_ops();
+  std::ranges::copy(rules().lowered_ops, std::back_inserter(names));
+  for (const KernelRule& kernel : rules().kernels) {
     if (registry().find(kernel.op)) names.push_back(kernel.op);
   }
   std::ranges::sort(names);

@@ -12,7 +12,8 @@ if(NOT CUDAToolkit_FOUND OR NOT PLAIT_CUDNN_INCLUDE_DIR OR NOT PLAIT_CUDNN_LIBRA
 endif()
 
 set(extensions ${PROJECT_SOURCE_DIR}/extensions)
-file(GLOB host_sources CONFIGURE_DEPENDS *.cpp ${extensions}/*/cuda/*.cpp)
+file(GLOB host_sources CONFIGURE_DEPENDS *.cpp ${extensions}/*/cuda/*.cpp
+     ${PROJECT_SOURCE_DIR}/assembly/cuda/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu ${extensions}/*/cuda/*.cu)
 file(GLOB extension_sources ${extensions}/*/cuda/*.c*)
 set_source_files_properties(
@@ -21,7 +22,8 @@ set(PLAIT_CUDA_KERNEL_SOURCES ${kernel_sources} PARENT_SCOPE)
 
 # The start of every source that NVRTC compiles, as a string literal.
 set(prelude "")
-foreach(header kernels/types.h kernels/elements.h kernels/functions.h)
+foreach(header ${PROJECT_SOURCE_DIR}/patterns/fusion/map_op.h kernels/types.h
+               kernels/elements.h kernels/functions.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
   file(READ ${header} text)
   string(REGEX REPLACE "#(pragma once|include [^\n]*)" "" text "${text}")

@@ -178,7 +178,8 @@ bool solve_with_cudnn(KernelContext& c, Problem& given, bool tf32) {
     p.x = temporary(given.x.dtype(), x_shape);
     std::ranges::fill(p.window.pads_begin, 0);
   }
-  const CudnnConvolution& convolution = kept_state(c, [&] { return CudnnConvolution(p, tf32); });
+  const CudnnConvolution& convolution =
+      state_for_shapes<CudnnConvolution>(c, [&] { return CudnnConvolution(p, tf32); });
   if (!convolution.has_algorithm()) return false;
   if (!is_even && p.unknown != Unknown::X) copy_shifted(given.x, p.x, given.window, 1);
   convolution.run(p);
@@ -201,8 +202,8 @@ void add_bias(KernelContext& c) {
   per_channel[0] = y.dim(1);
   MapProgram sum;
   const MapProgram::Register product = sum.input(0, y.dtype());
-  sum.apply(kernels::Opcode::Add, product, sum.input(1, y.dtype()));
-  sum.run({y, c.input(2).reshaped(per_channel)}, y);
+  sum.apply(MapOp::Add, product, sum.input(1, y.dtype()));
+  run_program(sum, {y, c.input(2).reshaped(per_channel)}, y);
 }
 
 void solve_conv(KernelContext& c, Unknown unknown, const Tensor& x, const Tensor& w,
@@ -213,8 +214,7 @@ void solve_conv(KernelContext& c, Unknown unknown, const Tensor& x, const Tensor
 
 }  // namespace
 
-void add_convolution(Rules& rules) {
-  const bool tf32 = rules.settings.tf32;
+void add_convolution(Rules& rules, bool tf32) {
   add_aligned(rules, "Conv", [tf32](KernelContext& c) {
     solve_conv(c, Unknown::Y, c.input(0), c.input(1), c.output(), tf32);
     add_bias(c);

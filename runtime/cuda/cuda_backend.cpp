@@ -1,40 +1,15 @@
 #include "runtime/cuda/cuda_backend.h"
 
+#include <algorithm>
+
 #include "builder/scope.h"
 #include "ir/convert.h"
 #include "patterns/patterns.h"
+#include "runtime/cuda/nccl_link.h"
 #include "runtime/cuda/rules.h"
-#include "runtime/plan/sides.h"
 
 namespace plait::cuda {
 namespace {
-
-Rules make_rules(Settings settings) {
-  Rules rules{settings};
-  add_elementwise(rules);
-  add_movement(rules);
-  add_reductions(rules);
-  add_ordering(rules);
-  add_matmul(rules);
-  add_convolution(rules);
-  add_pooling(rules);
-  add_normalization(rules);
-  add_signals(rules);
-  add_ctc(rules);
-  add_random(rules);
-  add_updates(rules);
-  add_extensions(rules);
-  return rules;
-}
-
-const Rules& rules_for(const SessionOptions& options) {
-  if (options.precision == "tf32") {
-    static const Rules reduced = make_rules({.tf32 = true});
-    return reduced;
-  }
-  static const Rules exact = make_rules({.tf32 = false});
-  return exact;
-}
 
 // A custom op's kernel, on the wide types that Trait::Widened promises it.
 void run_widened(const Op& op, KernelContext& c) {
@@ -66,23 +41,22 @@ void run_widened(const Op& op, KernelContext& c) {
 
 class CudaBackend final : public DeviceBackend {
  public:
-  explicit CudaBackend(const SessionOptions& options)
-      : rules_(rules_for(options)),
-        optimizes_(options.optimize),
-        disabled_(options.disabled_patterns) {}
+  CudaBackend(const Rules& rules, const SessionOptions& options)
+      : rules_(rules), optimizes_(options.optimize), disabled_(options.disabled_patterns) {}
 
   Graph lower(Graph graph) const override {
     PatternSet patterns = optimizes_ ? simplifying_patterns() : PatternSet();
+    if (optimizes_) patterns.insert(patterns.end(), rules_.fusions.begin(), rules_.fusions.end());
     patterns.insert(patterns.end(), rules_.preparations.begin(), rules_.preparations.end());
     patterns.push_back(decomposing_pattern([&](const NodeRef& node) {
-      if (support(node) || node.is("DimValues")) return false;
+      if (support(node) || node.is(op::DimValues)) return false;
       return !op_of(node).reference_kernel || fits_device(node);
     }));
     if (!optimizes_)
       return rewrite(std::move(graph), patterns, {std::string(kCommonSubexpressions)});
     graph = simplify(std::exchange(graph, {}), disabled_);
     graph = rewrite(std::exchange(graph, {}), patterns, disabled_);
-    return rewrite(std::exchange(graph, {}), rules_.fusions, disabled_);
+    return rewrite(std::exchange(graph, {}), rules_.closing, disabled_);
   }
 
   std::optional<DeviceSupport> support(const NodeRef& node) const override {
@@ -93,28 +67,28 @@ class CudaBackend final : public DeviceBackend {
       const bool is_keyed = node.op_name().starts_with("Keyed") && op_of(node).domain == "plait";
       return DeviceSupport{.host_inputs = is_keyed ? 1U : 0U, .recordable = false};
     }
-    const auto entry = rules_.by_op.find(node.op_name());
-    if (entry == rules_.by_op.end()) return std::nullopt;
-    const Rule& rule = entry->second;
-    if (rule.accepts && !rule.accepts(node)) return std::nullopt;
-    return rule.support;
+    const KernelRule* rule = rules_.find(node);
+    return rule ? std::optional(rule->support) : std::nullopt;
   }
 
   Kernel kernel(const NodeRef& node, std::vector<bool>& absorbed) const override {
     const Op& op = op_of(node);
-    if (!op.cuda_kernel) return rules_.by_op.at(op.name()).make(node, absorbed);
+    if (!op.cuda_kernel) return rules_.find(node)->make(node, absorbed);
     if (!op.has(Trait::Widened)) return op.cuda_kernel;
     return [&op](KernelContext& c) { run_widened(op, c); };
   }
 
   bool has_kernel(const Op& op) const override {
-    return op.cuda_kernel || rules_.by_op.contains(op.name());
+    return op.cuda_kernel || std::ranges::count(rules_.kernels, op.name(), &KernelRule::op);
   }
   void require_device() const override { cuda::require_device(); }
   Tensor upload(const Tensor& tensor) const override { return cuda::upload(tensor); }
   std::unique_ptr<DeviceQueue> make_queue() const override {
     cuda::require_device();
     return std::make_unique<Queue>();
+  }
+  std::unique_ptr<distributed::Link> make_link(distributed::Job& job) const override {
+    return make_nccl_link(job);
   }
 
  private:
@@ -125,8 +99,25 @@ class CudaBackend final : public DeviceBackend {
 
 }  // namespace
 
-std::shared_ptr<const Backend> make_backend(const SessionOptions& options) {
-  return std::make_shared<CudaBackend>(options);
+Rules make_rules(bool tf32) {
+  Rules rules;
+  add_elementwise(rules);
+  add_movement(rules);
+  add_reductions(rules);
+  add_ordering(rules);
+  add_matmul(rules, tf32);
+  add_convolution(rules, tf32);
+  add_pooling(rules);
+  add_normalization(rules);
+  add_signals(rules);
+  add_ctc(rules);
+  add_random(rules);
+  add_updates(rules);
+  return rules;
+}
+
+std::shared_ptr<const Backend> make_backend(const Rules& rules, const SessionOptions& options) {
+  return std::make_shared<CudaBackend>(rules, options);
 }
 
 }  // namespace plait::cuda

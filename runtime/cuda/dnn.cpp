@@ -35,7 +35,7 @@ void run_aligned(const Op& op, const Kernel& kernel, KernelContext& c) {
 
 }  // namespace
 
-Rule& add_aligned(Rules& rules, const std::string& op, Kernel kernel) {
+KernelRule& add_aligned(Rules& rules, const std::string& op, Kernel kernel) {
   return rules.add_maker(op, [kernel = std::move(kernel)](const NodeRef& node, auto&) -> Kernel {
     return [&op = op_of(node), kernel](KernelContext& c) { run_aligned(op, kernel, c); };
   });

@@ -26,7 +26,7 @@ std::shared_ptr<T> create(cudnnStatus_t (*make)(T**), cudnnStatus_t (*destroy)(T
 
 /// Rules::add, for a kernel that calls cuDNN, which may read and write 16 bytes at a time. A
 /// caller's tensor can start at any element, and then the kernel gets an aligned copy.
-Rule& add_aligned(Rules& rules, const std::string& op, Kernel kernel);
+KernelRule& add_aligned(Rules& rules, const std::string& op, Kernel kernel);
 
 /// Whether cuDNN has the element type, and can count the elements.
 bool suits_cudnn(DType dtype, const Shape& shape);

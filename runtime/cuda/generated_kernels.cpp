@@ -17,17 +17,18 @@ constexpr const char* kPrelude =
 
 std::string expression(const kernels::Instruction& step, int position) {
   const auto [a, b, c] = step.operands;
-  if (step.op == kernels::Opcode::Constant) return message("a.constants[{}]", position);
-  if (step.op == kernels::Opcode::Input)
+  if (step.op == MapOp::Constant) return message("a.constants[{}]", position);
+  if (step.op == MapOp::Input)
     return message("read(a.inputs[{}], {}, locate(a.walk, {}, i))", a, width_of(step.to), a);
-  return message("apply({Opcode({}), Type({}), Type({}), {}, { }}, r{}, r{}, r{})", int(step.op),
-                 int(step.from), int(step.to), step.rules, a, b, c);
+  return message("apply({MapOp({}), Type({}), Type({}), {}, { }}, r{}, r{}, r{}, a.constants[{}])",
+                 int(step.op), int(step.from), int(step.to), step.rules, a, b, c, position);
 }
 
 // Only numbers go into the source, and no name from the model.
 std::string source_of(const kernels::Map& map) {
   std::string source = kPrelude;
   source +=
+      "using namespace plait;\n"
       "using namespace plait::cuda::kernels;\n"
       "extern \"C\" __global__ void fused(const __grid_constant__ Map a) {\n"
       "  for (Index i = first_item(); i < a.walk.count; i += item_step()) {\n";

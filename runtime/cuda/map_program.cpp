@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 
 #include "runtime/cuda/axes.h"
 #include "runtime/cuda/generated_kernels.h"
@@ -10,10 +9,6 @@
 
 namespace plait::cuda {
 namespace {
-
-using kernels::Instruction;
-using kernels::Opcode;
-using kernels::Type;
 
 // On fewer elements than these, a launch takes about as long however its kernel was made.
 constexpr int64_t kCompiledChain = 1 << 15;
@@ -24,107 +19,43 @@ int64_t smallest_compiled_chain() {
   return given ? std::atoll(given) : kCompiledChain;
 }
 
-bool computes(const Instruction& instruction) {
-  return instruction.op != Opcode::Input && instruction.op != Opcode::Constant;
+bool repays_compiling(const MapProgram& program, int64_t elements) {
+  const bool is_chain = program.computation_count() > 1;
+  return elements >= (is_chain ? smallest_compiled_chain() : kCompiledSingleOp);
+}
+
+kernels::Map kernel_form(const MapProgram& program) {
+  kernels::Map map{.length = program.length()};
+  for (int k = 0; k < map.length; ++k) {
+    const auto& [op, dtype, operands, bits] = program.code()[k];
+    const DType from = operand_count(op) > 0 ? program.dtype(operands[0]) : dtype;
+    map.code[k] = {op, static_cast<kernels::Type>(from), static_cast<kernels::Type>(dtype),
+                   static_cast<unsigned char>(op == MapOp::Cast ? bits : 0)};
+    std::ranges::copy(operands, map.code[k].operands);
+    map.constants[k] = bits;
+  }
+  return map;
 }
 
 }  // namespace
 
-MapProgram::MapProgram(const Ints& encoded) {
-  for (size_t i = 0; i + 1 < encoded.size(); i += 2) {
-    Instruction instruction;
-    std::memcpy(&instruction, &encoded[i], sizeof(instruction));
-    add(instruction, encoded[i + 1]);
-  }
+bool fits_kernel(const MapProgram& program) {
+  const auto is_missing = [](const MapInstruction& instruction) {
+    return instruction.op >= MapOp::GeluSlope && instruction.op <= MapOp::RoundToBFloat16;
+  };
+  return program.length() <= kernels::kMaxInstructions &&
+         program.input_count() <= kernels::kWalkOperands &&
+         std::ranges::none_of(program.code(), is_missing);
 }
 
-Ints MapProgram::encoded() const {
-  static_assert(sizeof(Instruction) <= sizeof(int64_t));
-  Ints numbers;
-  for (int i = 0; i < length(); ++i) {
-    std::memcpy(&numbers.emplace_back(), &code_[i], sizeof(Instruction));
-    numbers.push_back(static_cast<int64_t>(constants_[i]));
-  }
-  return numbers;
-}
-
-MapProgram::Register MapProgram::add(Instruction instruction, kernels::Bits constant) {
-  code_.push_back(instruction);
-  constants_.push_back(constant);
-  return length() - 1;
-}
-
-MapProgram::Register MapProgram::add(Opcode op, DType dtype, Register a, Register b, Register c) {
-  const auto byte = [](Register operand) { return static_cast<unsigned char>(operand); };
-  return add({op, code_[a].to, static_cast<Type>(dtype), 0, {byte(a), byte(b), byte(c)}});
-}
-
-MapProgram::Register MapProgram::input(int position, DType dtype) {
-  for (Register known = 0; known < length(); ++known) {
-    if (code_[known].op == Opcode::Input && code_[known].operands[0] == position) return known;
-  }
-  const auto type = static_cast<Type>(dtype);
-  return add({Opcode::Input, type, type, 0, {static_cast<unsigned char>(position)}});
-}
-
-MapProgram::Register MapProgram::constant(const Tensor& scalar) {
-  const auto type = static_cast<Type>(scalar.dtype());
-  return add({Opcode::Constant, type, type}, bits_of(scalar));
-}
-
-MapProgram::Register MapProgram::constant(double number, DType dtype) {
-  return constant(Tensor::scalar(number).astype(dtype));
-}
-
-MapProgram::Register MapProgram::apply(Opcode op, Register a, Register b) {
-  const bool is_test =
-      op == Opcode::Equal || op == Opcode::Less || op == Opcode::LessOrEqual || op == Opcode::IsNaN;
-  return add(op, is_test ? DType::Bool : dtype(a), a, b, a);
-}
-
-MapProgram::Register MapProgram::where(Register condition, Register a, Register b) {
-  return add(Opcode::Where, dtype(a), condition, a, b);
-}
-
-MapProgram::Register MapProgram::cast(Register a, DType to, unsigned char rules) {
-  const Register result = add(dtype(a) == to ? Opcode::Copy : Opcode::Cast, to, a, a, a);
-  code_[result].rules = rules;
-  return result;
-}
-
-MapProgram::Register MapProgram::reinterpret(Register a, DType to) {
-  return add(Opcode::Copy, to, a, a, a);
-}
-
-MapProgram::Register MapProgram::append(const MapProgram& other,
-                                        const std::function<Register(int)>& input) {
-  std::vector<Register> moved;
-  for (int i = 0; i < other.length(); ++i) {
-    Instruction instruction = other.code_[i];
-    if (computes(instruction)) {
-      for (unsigned char& operand : instruction.operands) operand = moved[operand];
-    }
-    moved.push_back(instruction.op == Opcode::Input ? input(instruction.operands[0])
-                                                    : add(instruction, other.constants_[i]));
-  }
-  return moved.back();
-}
-
-bool MapProgram::repays_compiling(int64_t elements) const {
-  const bool is_chain = std::ranges::count_if(code_, computes) > 1;
-  return elements >= (is_chain ? smallest_compiled_chain() : kCompiledSingleOp);
-}
-
-void MapProgram::run(const std::vector<Tensor>& inputs, Tensor& output) const {
-  require(length() <= kernels::kMaxInstructions && inputs.size() <= kernels::kWalkOperands,
-          "an element-wise program of {} instructions is too long", length());
-  kernels::Map map{.length = length()};
-  std::ranges::copy(code_, map.code);
-  std::ranges::copy(constants_, map.constants);
+void run_program(const MapProgram& program, const std::vector<Tensor>& inputs, Tensor& output) {
+  require(fits_kernel(program) && inputs.size() <= kernels::kWalkOperands,
+          "no kernel runs this element-wise program of {} instructions", program.length());
+  kernels::Map map = kernel_form(program);
   std::vector<Shape> shapes;
   for (const Tensor& input : inputs) shapes.push_back(input.shape());
 
-  const bool compiles = repays_compiling(output.size()) && can_generate_kernels();
+  const bool compiles = repays_compiling(program, output.size()) && can_generate_kernels();
   int64_t done = 0;
   const auto launch_part = [&](const kernels::Walk& walk, const Ints& offsets) {
     map.walk = walk;

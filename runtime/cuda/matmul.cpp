@@ -3,13 +3,16 @@
 
 #include <algorithm>
 
+#include "builder/replay.h"
 #include "builder/scope.h"
-#include "ir/axes.h"
-#include "ir/shape_context.h"
 #include "ops/tensor/indices.h"
 #include "ops/tensor/strided_copy.h"
-#include "plait/op/shape_context.h"
+#include "patterns/fusion/elementwise.h"
+#include "patterns/fusion/epilogue.h"
+#include "patterns/fusion/matmul.h"
+#include "patterns/op_handles.h"
 #include "runtime/cuda/axes.h"
+#include "runtime/cuda/map_program.h"
 #include "runtime/cuda/rules.h"
 
 namespace plait::cuda {
@@ -17,7 +20,6 @@ namespace {
 
 // What NVIDIA recommends for Hopper. With its own, cuBLAS allocates nothing in a recording.
 constexpr size_t kWorkspaceBytes = size_t{32} << 20;
-constexpr const char* kTransposes[] = {"transpose_a", "transpose_b"};
 
 void check_cublas(cublasStatus_t status, std::string_view call) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("{} failed: {}", call, cublasGetStatusString(status));
@@ -51,14 +53,17 @@ std::optional<cudaDataType> cublas_type(DType dtype) {
   return std::nullopt;
 }
 
-bool is_transposed(const Attributes& attrs, int operand) {
-  return attrs.has(kTransposes[operand]) && attrs.flag(kTransposes[operand]);
+// The order swaps the last two axes, or does nothing.
+bool is_transposed(const Attributes& attrs, std::string_view order) {
+  return attrs.has(order) && !std::ranges::is_sorted(attrs.ints(order));
 }
 
 // A stack of products [rows, depth] @ [depth, columns].
 struct Products {
   explicit Products(const KernelContext& c)
-      : transposes_a(is_transposed(c.attrs(), 0)), transposes_b(is_transposed(c.attrs(), 1)) {
+      : transposes_a(is_transposed(c.attrs(), attr::a_order)),
+        transposes_b(is_transposed(c.attrs(), attr::b_order)),
+        alpha(c.attrs().has(attr::alpha) ? c.attrs()[attr::alpha] : 1) {
     const Tensor &a = c.input(0), &b = c.input(1);
     depth = a.dim(transposes_a ? -2 : -1);
     columns = b.rank() > 1 ? b.dim(transposes_b ? -2 : -1) : 1;
@@ -75,6 +80,7 @@ struct Products {
   }
 
   bool transposes_a, transposes_b;
+  double alpha;
   int64_t rows, depth, columns;
   Axes batch{2};
 };
@@ -86,7 +92,7 @@ void multiply_floats(const Products& p, const Tensor& a, const Tensor& b, Tensor
   cublasComputeType_t compute = is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
   if (tf32 && a.dtype() == DType::Float32) compute = CUBLAS_COMPUTE_32F_FAST_TF32;
   const Tensor factors =
-      Tensor({2}, {1.0, 0.0}).astype(is_double ? DType::Float64 : DType::Float32);
+      Tensor({2}, {p.alpha, 0.0}).astype(is_double ? DType::Float64 : DType::Float32);
   const auto operation = [](bool transposes) { return transposes ? CUBLAS_OP_T : CUBLAS_OP_N; };
 
   int64_t done = 0;
@@ -132,69 +138,86 @@ void multiply(KernelContext& c, bool tf32) {
   });
 }
 
-// cuda.MatMul
-
-void product_shape(ShapeContext& c) {
-  c.set_dtype(0, c.attrs().dtype("dtype"));
-  Fact operands[] = {Fact(c.dtype(0), c.shape(0)), Fact(c.dtype(1), c.shape(1))};
-  for (int i = 0; i < 2; ++i) {
-    Dims& shape = *operands[i].shape;
-    if (is_transposed(c.attrs(), i)) std::swap(shape.end()[-1], shape.end()[-2]);
-  }
-  const Fact* pointers[] = {&operands[0], &operands[1]};
-  ShapeCall plain(c.attrs(), pointers, 0, {&c.output(), 1});
-  registry().get("MatMul").shape_rule(plain);
-}
-
-// The result has the operands' type, or is float32 for 16-bit ones.
-const Op& product_op() {
-  static const Op op = Op("cuda.MatMul<float>(a, b; transpose_a: bool, transpose_b: bool, "
-                          "dtype: dtype) -> y[float]")
-                           .shape(product_shape);
-  return op;
-}
-
-bool swaps_last_axes(const NodeRef& transpose) {
-  const int rank = transpose.output().rank();
-  if (rank < 2) return false;
-  Ints swap = first_axes(rank);
-  std::swap(swap[rank - 1], swap[rank - 2]);
-  return transpose.attrs().ints_or("perm", {1, 0}) == swap;
+// cuBLAS gives the sums, and one pass over them the whole epilogue.
+Kernel fused_kernel(const NodeRef& node, bool tf32) {
+  return [tf32, epilogue = epilogue_program(node)](KernelContext& c) {
+    multiply(c, tf32);
+    if (!epilogue) return;
+    const auto addend = [&](int i) { return c.has_input(i) ? c.input(i) : Tensor(); };
+    run_program(*epilogue, {c.output(), Tensor(), addend(Bias), addend(Residual)}, c.output());
+  };
 }
 
 // What a float32 value was cast from, if that is a 16-bit float.
 Value half_source(const Value& value) {
-  const std::optional<NodeRef> cast = producer(value, "Cast");
+  const std::optional<NodeRef> cast = producer(value, op::Cast);
   if (!cast || value.dtype() != DType::Float32) return {};
   const DType dtype = cast->input(0).dtype();
   return dtype == DType::Float16 || dtype == DType::BFloat16 ? cast->input(0) : Value();
 }
 
-// Takes in the Transposes before a product, and Casts of both operands from one 16-bit type: their
-// products are exact in float32, which is what cuBLAS sums in.
-Replacement read_operands_in_place(Rewriter& b, const NodeRef& node) {
-  if (!cublas_type(node.output().dtype())) return std::nullopt;
+// Takes in Casts of both operands from one 16-bit type: their products are exact in float32, which
+// is what cuBLAS sums in.
+Replacement read_halves_in_place(Rewriter& b, const NodeRef& node) {
   std::vector<Value> inputs = node.inputs();
-  Attributes attrs{{"dtype", node.output().dtype()}};
-  for (int i = 0; i < 2; ++i) {
-    const std::optional<NodeRef> transpose = producer(inputs[i], "Transpose");
-    const bool absorbs = transpose && swaps_last_axes(*transpose);
-    if (absorbs) inputs[i] = transpose->input(0);
-    attrs.set(kTransposes[i], is_transposed(node.attrs(), i) != absorbs);
+  for (const int i : {Left, Right}) inputs[i] = half_source(inputs[i]);
+  if (!inputs[Left] || !inputs[Right] || inputs[Left].dtype() != inputs[Right].dtype())
+    return std::nullopt;
+  return Scope::of(b).add(op_of(node), inputs,
+                          Attributes(node.attrs()).set(attr::dtype, DType::Float32));
+}
+
+// The product's result, with its epilogue as a node of its own; empty if it has none.
+Value with_epilogue_apart(Builder& b, const NodeRef& product) {
+  const std::optional<MapProgram> epilogue = epilogue_program(product);
+  if (!epilogue) return {};
+  Attributes attrs;
+  for (const auto& [name, attribute] : product.attrs()) {
+    if (name != attr::activation && name != attr::function_floats) attrs.set(name, attribute);
   }
-  const Value left = half_source(inputs[0]), right = half_source(inputs[1]);
-  if (left && right && left.dtype() == right.dtype()) inputs = {left, right};
-  if (inputs == node.inputs()) return std::nullopt;
-  return Scope::of(b).add(product_op(), inputs, attrs);
+  std::vector<Value> inputs = product.inputs();
+  inputs[0] = Scope::of(b).add(op_of(product), {inputs[Left], inputs[Right]}, attrs,
+                               {.name = node_of(product).name});
+  return add_program(b, *epilogue, inputs, {"Epilogue"});
+}
+
+// Next to a chain of element-wise ops, an epilogue joins that, and so needs no pass of its own.
+Replacement join_epilogue_to_chain(Rewriter& b, const NodeRef& node) {
+  if (node.is(op::fused::MatMul)) {
+    const std::optional<NodeRef> chain = chained_producer(b, node.input(Residual), node);
+    if (!chain || !is_fusable(*chain, kTarget)) return std::nullopt;
+    return with_epilogue_apart(b, node);
+  }
+  for (int i = 0; i < node.input_count(); ++i) {
+    const std::optional<NodeRef> product = chained_producer(b, node.input(i), node);
+    if (!product || !product->is(op::fused::MatMul) || !is_fusable(node, kTarget)) continue;
+    std::vector<Value> inputs = node.inputs();
+    const Value apart = with_epilogue_apart(b, *product);
+    if (!apart) continue;
+    std::ranges::replace(inputs, node.input(i), apart);
+    return copy_node(b, node_of(node), inputs);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-void add_matmul(Rules& rules) {
-  const Strings ops{"MatMul", product_op().name()};
-  for (const std::string& op : ops)
-    rules.add(op, [tf32 = rules.settings.tf32](KernelContext& c) { multiply(c, tf32); });
-  rules.fusions.push_back({"transposes-as-views", ops, read_operands_in_place});
+const FusionTarget kTarget{.runs = fits_kernel,
+                           .multiplies = [](DType dtype) { return cublas_type(dtype).has_value(); },
+                           .permutes_batches = false,
+                           .leaves_sizes = true};
+
+void add_matmul(Rules& rules, bool tf32) {
+  const std::string fused = op::fused::MatMul;
+  rules.add(op::MatMul, [tf32](KernelContext& c) { multiply(c, tf32); });
+  rules.add_maker(fused, [tf32](const NodeRef& node, auto&) { return fused_kernel(node, tf32); });
+  add_matmul_patterns(rules.fusions, kTarget);
+  add_epilogue_patterns(rules.fusions);
+  rules.fusions.push_back({"transposes-as-views", {fused}, read_halves_in_place});
+  Pattern joining = elementwise_fusion(kTarget);
+  joining.ops.push_back(fused);
+  joining.rewrite = join_epilogue_to_chain;
+  rules.closing.push_back(joining);
 }
 
 }  // namespace plait::cuda

@@ -72,7 +72,7 @@ struct Items {
 Items single_elements(const KernelContext& c) {
   const Shape& x = c.input(kX).shape();
   const Tensor& indices = c.input(kIndices);
-  const int along = normalize_axis(c.attrs().integer("axis"), indices.rank());
+  const int along = normalize_axis(c.attrs()[attr::axis], indices.rank());
   const Ints strides = strides_of(x);
   Axes base(1);
   for (int axis = indices.rank() - 1; axis >= 0; --axis)
@@ -83,7 +83,7 @@ Items single_elements(const KernelContext& c) {
 Items slices_at_tuples(const KernelContext& c) {
   const std::span<const int64_t> x = c.input(kX).shape();
   const Tensor& indices = c.input(kIndices);
-  const int64_t batch_axes = c.attrs().has("batch_dims") ? c.attrs().integer("batch_dims") : 0;
+  const int64_t batch_axes = value_or(c.attrs(), attr::batch_dims, 0);
   const int64_t end = batch_axes + indices.dim(-1);
   const std::span<const int64_t> tuples = std::span(indices.shape()).first(indices.rank() - 1);
   Axes base = zeros(product(tuples.subspan(batch_axes)));
@@ -96,7 +96,7 @@ Items slices_at_tuples(const KernelContext& c) {
 
 void gather_kernel(KernelContext& c) {
   const Tensor &x = c.input(kX), &indices = c.input(kIndices);
-  const int axis = normalize_axis(c.attrs().integer("axis"), x.rank());
+  const int axis = normalize_axis(c.attrs()[attr::axis], x.rank());
   const auto [outer, size, inner] = lines_along(x.shape(), axis);
   const Tensor offsets = locate<describe_index>(indices, zeros(indices.size()), {{size, 1, axis}});
   launch(kernels::Gather{array_of(x),
@@ -120,7 +120,7 @@ void gather_items_kernel(KernelContext& c) {
 
 kernels::Combine reduction_of(const Attributes& attrs) {
   using enum kernels::Combine;
-  const std::string& name = attrs.text("reduction");
+  const std::string& name = attrs[attr::reduction];
   if (name == "none") return Last;
   if (name == "add") return Sum;
   if (name == "mul") return Product;
@@ -149,7 +149,7 @@ void copy_dynamic(const KernelContext& c, const Tensor& whole, const Tensor& win
   const int rank = whole.rank();
   const Ints strides = strides_of(whole.shape());
   std::vector<Component> components;
-  for (const int64_t axis : normalize_axes(c.attrs().ints("axes"), rank)) {
+  for (const int64_t axis : normalize_axes(c.attrs()[attr::axes], rank)) {
     const int64_t extent = aligned_dim(window, static_cast<int>(axis), rank);
     components.push_back({whole.shape()[axis] - extent + 1, strides[axis], axis, extent});
   }
@@ -183,7 +183,7 @@ void dynamic_update_kernel(KernelContext& c) {
 
 void reverse_sequence_kernel(KernelContext& c) {
   const Tensor &x = c.input(kX), &given = c.input(kIndices);
-  const int time_axis = static_cast<int>(c.attrs().integer("time_axis"));
+  const int time_axis = static_cast<int>(c.attrs()[attr::time_axis]);
   const Tensor lengths =
       locate<describe_length>(given, zeros(given.size()), {{x.dim(time_axis) + 1, 1}});
   launch(kernels::ReverseSequences{array_of(x), c.output().raw(), lengths.data<int64_t>(),
@@ -205,24 +205,27 @@ void add_movement(Rules& rules) {
   const auto add_strided = [&](const char* op, std::initializer_list<int> host_inputs) {
     rules.add(op, registry().get(op).reference_kernel).on_host(host_inputs);
   };
-  add_strided("Concat", {});
-  add_strided("ConstantOfShape", {0});
-  add_strided("Expand", {1});
-  add_strided("Pad", {1, 3});
-  add_strided("Slice", {1, 2, 3, 4});
-  add_strided("Split", {1});
-  add_strided("Tile", {1});
-  add_strided("Transpose", {});
+  add_strided(op::Concat, {});
+  add_strided(op::ConstantOfShape, {0});
+  add_strided(op::Expand, {1});
+  add_strided(op::Pad, {1, 3});
+  add_strided(op::Slice, {1, 2, 3, 4});
+  add_strided(op::Split, {1});
+  add_strided(op::Tile, {1});
+  add_strided(op::Transpose, {});
 
-  rules.add("Gather", gather_kernel);
-  rules.add("GatherElements", gather_items_kernel<single_elements>);
-  rules.add("GatherND", gather_items_kernel<slices_at_tuples>);
-  rules.add("ScatterElements", scatter_items_kernel<single_elements>);
-  rules.add("ScatterND", scatter_items_kernel<slices_at_tuples>);
-  rules.add("DynamicSlice", dynamic_slice_kernel);
-  rules.add("DynamicUpdate", dynamic_update_kernel);
-  rules.add("ReverseSequence", reverse_sequence_kernel);
-  rules.add("Range", range_kernel).on_host({0, 1, 2});
+  rules.add("CheckedLengths", registry().get("CheckedLengths").reference_kernel)
+      .on_host({0})
+      .unrecordable();
+  rules.add(op::Gather, gather_kernel);
+  rules.add(op::GatherElements, gather_items_kernel<single_elements>);
+  rules.add(op::GatherND, gather_items_kernel<slices_at_tuples>);
+  rules.add(op::ScatterElements, scatter_items_kernel<single_elements>);
+  rules.add(op::ScatterND, scatter_items_kernel<slices_at_tuples>);
+  rules.add(op::DynamicSlice, dynamic_slice_kernel);
+  rules.add(op::DynamicUpdate, dynamic_update_kernel);
+  rules.add(op::ReverseSequence, reverse_sequence_kernel);
+  rules.add(op::Range, range_kernel).on_host({0, 1, 2});
 }
 
 }  // namespace plait::cuda

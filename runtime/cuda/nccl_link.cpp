@@ -3,7 +3,7 @@
 
 #include <dlfcn.h>
 
-#include "base/cuda_module.h"
+#include "ir/device_memory.h"
 #include "plait/op/check.h"
 #include "runtime/cuda/status.h"
 

@@ -10,7 +10,6 @@
 namespace plait::cuda {
 namespace {
 
-using kernels::Opcode;
 using Register = MapProgram::Register;
 
 // The backward ops take (dy, y).
@@ -114,12 +113,12 @@ void normalize_elementwise(KernelContext& c, const Channels& channels) {
     in.push_back(p.cast(p.input(i, c.input(i).dtype()), channels.wide));
   }
   const Register epsilon = p.constant(channels.epsilon, channels.wide);
-  const Register deviation = p.apply(Opcode::Sqrt, p.apply(Opcode::Add, in[Variance], epsilon));
-  const Register factor = p.apply(Opcode::Div, in[Scale], deviation);
-  const Register scaled = p.apply(Opcode::Mul, p.apply(Opcode::Sub, in[X], in[Mean]), factor);
-  p.cast(p.apply(Opcode::Add, scaled, in[Bias]), c.output().dtype());
+  const Register deviation = p.apply(MapOp::Sqrt, p.apply(MapOp::Add, in[Variance], epsilon));
+  const Register factor = p.apply(MapOp::Div, in[Scale], deviation);
+  const Register scaled = p.apply(MapOp::Mul, p.apply(MapOp::Sub, in[X], in[Mean]), factor);
+  p.cast(p.apply(MapOp::Add, scaled, in[Bias]), c.output().dtype());
   Tensor y = c.output().reshaped(channels.shape);
-  p.run(inputs, y);
+  run_program(p, inputs, y);
 }
 
 void normalize_by_given(KernelContext& c, const Channels& channels) {
@@ -144,12 +143,12 @@ void update_running(KernelContext& c, Input running, const Tensor& of_batch, dou
   MapProgram p;
   const auto term = [&](int input, DType dtype, double factor) {
     const Register x = p.cast(p.input(input, dtype), of_batch.dtype());
-    return p.apply(Opcode::Mul, x, p.constant(factor, of_batch.dtype()));
+    return p.apply(MapOp::Mul, x, p.constant(factor, of_batch.dtype()));
   };
   const Register kept = term(0, updated.dtype(), momentum);
   const Register added = term(1, of_batch.dtype(), (1 - momentum) * correction);
-  p.cast(p.apply(Opcode::Add, kept, added), updated.dtype());
-  p.run({c.input(running), of_batch}, updated);
+  p.cast(p.apply(MapOp::Add, kept, added), updated.dtype());
+  run_program(p, {c.input(running), of_batch}, updated);
 }
 
 void normalize_by_batch(KernelContext& c, const Channels& channels) {

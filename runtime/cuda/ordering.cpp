@@ -69,9 +69,9 @@ void top_k_kernel(KernelContext& c) {
   if (lines.count() > 1) {
     MapProgram line_of;
     const MapProgram::Register item = line_of.input(0, DType::Int64);
-    line_of.apply(kernels::Opcode::Div, item, line_of.constant(Tensor::scalar(lines.size)));
+    line_of.apply(MapOp::Div, item, line_of.constant(Tensor::scalar(lines.size)));
     Tensor keys = temporary(DType::Int64, items.shape());
-    line_of.run({items}, keys);
+    run_program(line_of, {items}, keys);
     items = sort_by_key(keys, items, std::bit_width(static_cast<Bits>(lines.count()))).values;
   }
   launch(kernels::TakeFirst{array_of(x), lines, items.data<int64_t>(),

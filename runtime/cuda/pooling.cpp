@@ -46,7 +46,8 @@ void pool(KernelContext& c, Pool::Kind kind) {
   Tensor& y = c.output();
   const Window window = pool_window(c.attrs(), x.shape());
   if (cudnn_takes(c, window)) {
-    const CudnnPooling& made = kept_state(c, [&] { return CudnnPooling(c, window, kind); });
+    const CudnnPooling& made =
+        state_for_shapes<CudnnPooling>(c, [&] { return CudnnPooling(c, window, kind); });
     return check_cudnn(
         cudnnPoolingForward(cudnn(), made.pooling.get(), one_for(x.dtype()), made.x.get(), x.raw(),
                             zero_for(x.dtype()), made.y.get(), y.raw()),

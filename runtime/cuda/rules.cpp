@@ -12,29 +12,6 @@ static_assert(int(kernels::Type::Bool) == int(DType::Bool) &&
               int(kernels::Type::UInt64) == int(DType::UInt64) &&
               int(kernels::Type::Int2) == int(DType::Int2));
 
-Rule& Rule::on_host(std::initializer_list<int> inputs) {
-  for (const int input : inputs) support.host_inputs |= uint64_t{1} << input;
-  return *this;
-}
-
-Rule& Rule::only_if(std::function<bool(const NodeRef&)> condition) {
-  accepts = std::move(condition);
-  return *this;
-}
-
-Rule& Rule::unrecordable() {
-  support.recordable = false;
-  return *this;
-}
-
-Rule& Rules::add(const std::string& op, Kernel kernel) {
-  return add_maker(op, [kernel = std::move(kernel)](const NodeRef&, auto&) { return kernel; });
-}
-
-Rule& Rules::add_maker(const std::string& op, Rule::Maker make) {
-  return by_op[op] = {std::move(make)};
-}
-
 Tensor temporary(DType dtype, Shape shape) {
   const size_t bytes = Tensor::borrow(dtype, shape, nullptr).bytes();
   return Tensor::borrow_cuda(dtype, std::move(shape), Queue::current()->scratch(bytes));
@@ -77,7 +54,7 @@ kernels::Lines lines_along(const Shape& shape, int64_t axis) {
 void cast_into(const Tensor& from, Tensor& to) {
   MapProgram program;
   program.cast(program.input(0, from.dtype()), to.dtype());
-  program.run({from.reshaped(to.shape())}, to);
+  run_program(program, {from.reshaped(to.shape())}, to);
 }
 
 Tensor cast(const Tensor& tensor, DType dtype) {

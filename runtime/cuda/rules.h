@@ -1,61 +1,27 @@
 // What each family of the CUDA back end adds to it, and what their kernels have in common.
 #pragma once
 
-#include <map>
-#include <string>
-
-#include "ir/kernel_context.h"
+#include "patterns/fusion/target.h"
+#include "runtime/backend/rules.h"
 #include "runtime/cuda/queue.h"
 #include "runtime/cuda/status.h"
 
 namespace plait::cuda {
 
-struct Settings {
-  /// Whether float32 products may round their operands to 10 bits of mantissa.
-  bool tf32;
-};
-
-/// How the device runs one op, on tensors of numbers.
-struct Rule {
-  /// See Backend::kernel.
-  using Maker = std::function<Kernel(const NodeRef&, std::vector<bool>& absorbed)>;
-
-  /// These inputs are read on the host.
-  Rule& on_host(std::initializer_list<int> inputs);
-  /// Other nodes are decomposed.
-  Rule& only_if(std::function<bool(const NodeRef&)> condition);
-  Rule& unrecordable();
-
-  Maker make;
-  DeviceSupport support = {};
-  std::function<bool(const NodeRef&)> accepts = nullptr;
-};
-
-struct Rules {
-  Rule& add(const std::string& op, Kernel kernel);
-  Rule& add_maker(const std::string& op, Rule::Maker make);
-
-  Settings settings;
-  std::map<std::string, Rule, std::less<>> by_op = {};
-  /// These are needed for the kernels to take a graph. They run together with decomposition.
-  PatternSet preparations = {};
-  /// These only make it faster, and run last.
-  PatternSet fusions = {};
-};
+extern const FusionTarget kTarget;
 
 void add_elementwise(Rules& rules);
 void add_movement(Rules& rules);
 void add_reductions(Rules& rules);
 void add_ordering(Rules& rules);
-void add_matmul(Rules& rules);
-void add_convolution(Rules& rules);
+void add_matmul(Rules& rules, bool tf32);
+void add_convolution(Rules& rules, bool tf32);
 void add_pooling(Rules& rules);
 void add_normalization(Rules& rules);
 void add_signals(Rules& rules);
 void add_ctc(Rules& rules);
 void add_random(Rules& rules);
 void add_updates(Rules& rules);
-void add_extensions(Rules& rules);
 
 // For kernels. All of these use the current queue.
 
@@ -100,14 +66,5 @@ struct Sorted {
 };
 /// A stable sort of int64 values by the low bits of their keys, into temporaries.
 Sorted sort_by_key(const Tensor& keys, const Tensor& values, int key_bits = 64);
-
-/// The kernel's state for these shapes: made by `make` on the first run, and then kept.
-template <class Make>
-auto& kept_state(KernelContext& c, const Make& make) {
-  using State = decltype(make());
-  std::shared_ptr<void>& held = host_of(c).shape_state();
-  if (!held) held = std::make_shared<State>(make());
-  return *static_cast<State*>(held.get());
-}
 
 }  // namespace plait::cuda

@@ -14,8 +14,6 @@
 namespace plait::cuda {
 namespace {
 
-using kernels::Opcode;
-
 template <class T>
 Tensor upload_list(const std::vector<T>& values) {
   return upload(Tensor({std::ssize(values)}, values));
@@ -31,7 +29,7 @@ const auto& kept_tables(KernelContext& c, std::initializer_list<int> host_inputs
     if (c.has_input(input)) std::ranges::copy(c.floats(input), std::back_inserter(key));
   }
   const auto with_key = [&] { return std::pair(key, make()); };
-  auto& state = kept_state(c, with_key);
+  auto& state = state_for_shapes<decltype(with_key())>(c, with_key);
   if (state.first != key) state = with_key();
   return state.second;
 }
@@ -100,10 +98,10 @@ void interpolate_integers(const std::vector<Pass>& passes, const Tensor& x, Tens
   apply_passes(passes, x, exact, DType::Float64);
   const auto [least, greatest] = integer_limits(y.dtype());
   MapProgram p;
-  const auto rounded = p.apply(Opcode::Round, p.input(0, DType::Float64));
-  const auto raised = p.apply(Opcode::Max, rounded, p.constant(least, DType::Float64));
-  p.cast(p.apply(Opcode::Min, raised, p.constant(greatest, DType::Float64)), y.dtype());
-  p.run({exact}, y);
+  const auto rounded = p.apply(MapOp::Round, p.input(0, DType::Float64));
+  const auto raised = p.apply(MapOp::Max, rounded, p.constant(least, DType::Float64));
+  p.cast(p.apply(MapOp::Min, raised, p.constant(greatest, DType::Float64)), y.dtype());
+  run_program(p, {exact}, y);
 }
 
 void resize_kernel(KernelContext& c) {

@@ -136,7 +136,7 @@ int Job::own_cores() {
     CPU_AND(&other.cores, &other.cores, &own.cores);
     sharers += other.host == own.host && CPU_COUNT(&other.cores) > 0;
   }
-  return std::max(1, available_cores() / std::max(1, sharers));
+  return default_threads(std::max(1, sharers));
 }
 
 int rank() {

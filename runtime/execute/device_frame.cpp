@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/cuda_module.h"
+#include "ir/device_memory.h"
 #include "ir/storage.h"
 
 namespace plait {
@@ -28,7 +28,7 @@ void DeviceFrame::run(std::span<const Tensor* const> inputs,
     run_steps(binding, static_cast<std::byte*>(arena.get()), outputs, nullptr);
     return finish(binding, outputs);
   }
-  if (!own_queue_) own_queue_ = plan_.device->make_queue();
+  if (!own_queue_) own_queue_ = static_cast<const DeviceBackend&>(*plan_.backend).make_queue();
   queue_ = own_queue_.get();
   accept_foreign(inputs, outputs);
   const DeviceQueue::Use use(queue_);
@@ -117,7 +117,8 @@ void DeviceFrame::call_kernel(BoundStep& bound) {
 void DeviceFrame::launch(BoundStep& bound) {
   const Step& step = *bound.step;
   // A host op may run a Session of its own, which is no part of this run.
-  const DeviceQueue::Use use(step.side == Side::Host && step.bodies.empty() ? nullptr : queue_);
+  const DeviceQueue::Use use(step.placement == Placement::Host && step.bodies.empty() ? nullptr
+                                                                                      : queue_);
   queue_->enter(step.node);
   Frame::call_kernel(bound);
   queue_->leave();
@@ -130,7 +131,7 @@ void DeviceFrame::run_open_step(BoundStep& bound) {
 void DeviceFrame::transfer_open(BoundStep& bound) {
   const Tensor& input = *bound.inputs[0];
   Tensor& output = *bound.outputs[0];
-  const bool to_device = bound.step->side == Side::Device;
+  const bool to_device = bound.step->placement == Placement::Device;
   if (!can_move(input) || input.is_cuda() == to_device) {
     output = input;
     return;
@@ -148,7 +149,7 @@ Tensor DeviceFrame::allocate_like(const Tensor& tensor, bool on_device) {
 }
 
 void DeviceFrame::allocate_output(Tensor& output, const Step& step) {
-  if (step.side != Side::Device) return Frame::allocate_output(output, step);
+  if (step.placement != Placement::Device) return Frame::allocate_output(output, step);
   output = allocate_like(output, true);
 }
 
@@ -159,18 +160,19 @@ void DeviceFrame::copy_result(const Tensor& value, Tensor& result) {
 
 std::vector<Tensor> DeviceFrame::run_body(std::string_view body, std::vector<Tensor> arguments) {
   std::vector<Tensor> results = Frame::run_body(body, std::move(arguments));
-  if (current_->step->side == Side::Host) {
+  if (current_->step->placement == Placement::Host) {
     for (Tensor& result : results) result = result.to_host();
   }
   return results;
 }
 
 void* DeviceFrame::scratch(size_t bytes) {
-  return current_->step->side == Side::Device ? queue_->scratch(bytes) : Frame::scratch(bytes);
+  return current_->step->placement == Placement::Device ? queue_->scratch(bytes)
+                                                        : Frame::scratch(bytes);
 }
 
 void* DeviceFrame::stream() {
-  return current_->step->side == Side::Device ? queue_->stream() : nullptr;
+  return current_->step->placement == Placement::Device ? queue_->stream() : nullptr;
 }
 
 }  // namespace plait

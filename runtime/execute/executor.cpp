@@ -24,7 +24,8 @@ void Executor::run(std::span<const Tensor* const> inputs,
       idle_frames_.pop_back();
     }
   }
-  if (!frame && plan_.device) frame = std::make_unique<DeviceFrame>(plan_);
+  if (!frame && plan_.backend->home() == Placement::Device)
+    frame = std::make_unique<DeviceFrame>(plan_);
   if (!frame) frame = std::make_unique<Frame>(plan_);
   // A run that fails takes its frame with it, and so leaves nothing behind for the next.
   frame->run(inputs, owners, outputs, observer);

@@ -131,19 +131,19 @@ void Frame::run_step(BoundStep& bound, std::byte* arena, std::span<Tensor> resul
   if (bound.mode == BoundStep::Mode::View) return share(*bound.outputs[0], *bound.inputs[0]);
   if (bound.mode == BoundStep::Mode::Open) return run_open_step(bound);
   for (size_t i = 0; i < bound.outputs.size(); ++i) {
-    place(*bound.outputs[i], bound.placements[i], *bound.step, arena, results);
+    place(*bound.outputs[i], bound.allocations[i], *bound.step, arena, results);
   }
   if (bound.has_work) call_kernel(bound);
 }
 
-void Frame::place(Tensor& output, const Placement& placement, const Step& step, std::byte* arena,
+void Frame::place(Tensor& output, const Allocation& allocation, const Step& step, std::byte* arena,
                   std::span<Tensor> results) {
-  using enum Placement::Where;
-  if (placement.where == Input || (placement.reusable && is_unshared(*placement.reusable))) {
-    share(output, *placement.reusable);
-  } else if (placement.where == Arena) {
-    TensorStorage::data(output) = arena + placement.offset;
-  } else if (Tensor& given = results[placement.result]; can_hold(given, output)) {
+  using enum Allocation::Where;
+  if (allocation.where == Input || (allocation.reusable && is_unshared(*allocation.reusable))) {
+    share(output, *allocation.reusable);
+  } else if (allocation.where == Arena) {
+    TensorStorage::data(output) = arena + allocation.offset;
+  } else if (Tensor& given = results[allocation.result]; can_hold(given, output)) {
     TensorStorage::data(output) = given.raw();
   } else {
     allocate_output(output, step);
@@ -193,7 +193,7 @@ void Frame::update_open_shapes(BoundStep& bound) {
   if (step.makes_outputs || is_container || sized()) return;
   if (!std::exchange(bound.needs_values, true)) infer_outputs();
   // Only a custom op's rule needs values that its kernel takes on the device.
-  if (!sized() && plan_.device) infer_outputs(/*reads_device=*/true);
+  if (!sized()) infer_outputs(/*reads_device=*/true);
   if (!sized()) fail("{}: the size of its output is too large to count", describe(step.node));
 }
 

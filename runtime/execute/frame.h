@@ -54,7 +54,7 @@ class Frame : protected KernelHost {
 
   Binding& binding_for(std::span<const Tensor* const> inputs);
   void run_step(BoundStep& bound, std::byte* arena, std::span<Tensor> results);
-  void place(Tensor& output, const Placement& placement, const Step& step, std::byte* arena,
+  void place(Tensor& output, const Allocation& allocation, const Step& step, std::byte* arena,
              std::span<Tensor> results);
   void update_open_shapes(BoundStep& bound);
   void deliver(size_t index, Tensor& result);

@@ -8,6 +8,7 @@
 #include "builder/scope.h"
 #include "ir/storage.h"
 #include "patterns/folding_allowance.h"
+#include "runtime/backend/device.h"
 #include "runtime/execute/executor.h"
 
 namespace plait {
@@ -43,7 +44,7 @@ Graph specialize(const Graph& original, const SessionOptions& options, const Str
 }
 
 Program::Program(Graph graph, const SessionOptions& options, const Strings& donated)
-    : threads_(options.threads ? options.threads : available_cores()) {
+    : threads_(options.threads ? options.threads : default_threads()) {
   const std::shared_ptr<const Backend> backend = make_backend(options);
   if (const auto* device = dynamic_cast<const DeviceBackend*>(backend.get())) {
     device->require_device();

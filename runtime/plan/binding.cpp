@@ -13,7 +13,7 @@ namespace {
 struct Buffer {
   size_t bytes;
   int first_write, last_read;
-  Placement* placement;
+  Allocation* allocation;
 };
 
 constexpr int kNoBuffer = -1;
@@ -27,11 +27,12 @@ class Binder {
   Binder(const Plan& plan, Binding& binding)
       : plan_(plan),
         binding_(binding),
+        home_(plan.backend->home()),
         facts_(plan.slot_count),
         buffer_of_(plan.slot_count, kNoBuffer),
         may_own_(plan.slot_count),
         may_be_kept_(plan.slot_count),
-        sides_(plan.sides) {}
+        placements_(plan.placements) {}
 
   void bind(std::span<const Tensor* const> inputs) {
     for (const Plan::Constant& constant : plan_.constants) {
@@ -44,14 +45,14 @@ class Binder {
       if (inputs[i]->kind() == Kind::Tensor) binding_.slots[slot] = shape_only(facts_[slot]);
       may_own_[slot] = true;
       TensorStorage::is_cuda(binding_.slots[slot]) = inputs[i]->is_cuda();
-      if (plan_.device) sides_[slot] = inputs[i]->is_cuda() ? Side::Device : Side::Host;
+      placements_[slot] = inputs[i]->is_cuda() ? Placement::Device : Placement::Host;
     }
     binding_.steps.reserve(plan_.steps.size());
     for (int time = 0; time < std::ssize(plan_.steps); ++time) bind_step(time);
     place_buffers();
     list_releases();
     const auto recordable = [&](const BoundStep& bound) { return is_recordable(bound); };
-    binding_.is_recordable = plan_.device && std::ranges::all_of(binding_.steps, recordable);
+    binding_.is_recordable = std::ranges::all_of(binding_.steps, recordable);
   }
 
  private:
@@ -84,7 +85,7 @@ class Binder {
         !std::ranges::all_of(results, plain)) {
       mode = Open;
     }
-    if (plan_.device) mode = bind_sides(step, mode);
+    mode = bind_placements(step, mode);
     const bool placed = mode != Open;
     BoundStep& bound = binding_.steps.emplace_back(&step, mode);
     for (const ValueId slot : node.inputs) {
@@ -97,32 +98,32 @@ class Binder {
       facts_[slot] = std::move(results[i]);
       bound.outputs.push_back(&binding_.slots[slot]);
       if (placed) binding_.slots[slot] = shape_only(facts_[slot]);
-      if (mode == Placed) TensorStorage::is_cuda(binding_.slots[slot]) = plan_.device != nullptr;
+      if (mode == Placed) TensorStorage::is_cuda(binding_.slots[slot]) = home_ == Placement::Device;
       may_own_[slot] = !placed;
     }
     if (bound.mode == Placed) assign_buffers(bound, time);
   }
 
-  // The arena lies on the device, so what the host computes is left open.
-  BoundStep::Mode bind_sides(const Step& step, BoundStep::Mode mode) {
+  // What is computed elsewhere than at the back end's home, where the arena lies, is left open.
+  BoundStep::Mode bind_placements(const Step& step, BoundStep::Mode mode) {
     using enum BoundStep::Mode;
     const Node& node = step.node;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.inputs[i] != kAbsent && !node.op->reads_only_shape_of(i))
         upload_if_fixed(node.inputs[i]);
     }
-    if (step.is_view) sides_[node.outputs[0]] = sides_[node.inputs[0]];
+    if (step.is_view) placements_[node.outputs[0]] = placements_[node.inputs[0]];
     if (mode != Placed) return mode;
-    if (step.is_transfer && sides_[node.inputs[0]] == step.side) return View;
-    if (step.is_transfer && sides_[node.inputs[0]] == Side::Either) return Open;
-    return step.side == Side::Device ? Placed : Open;
+    if (step.is_transfer && placements_[node.inputs[0]] == step.placement) return View;
+    if (step.is_transfer && placements_[node.inputs[0]] == Placement::Either) return Open;
+    return step.placement == home_ ? Placed : Open;
   }
 
   // A value that follows from the shapes has been worked out on the host.
   void upload_if_fixed(ValueId slot) {
     Tensor& tensor = binding_.slots[slot];
-    if (binding_.is_fixed[slot] && sides_[slot] == Side::Device && !tensor.is_cuda())
-      tensor = plan_.device->upload(tensor);
+    if (binding_.is_fixed[slot] && placements_[slot] == Placement::Device && !tensor.is_cuda())
+      tensor = plan_.backend->upload(tensor);
   }
 
   bool is_recordable(const BoundStep& bound) const {
@@ -132,7 +133,7 @@ class Binder {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId slot = node.inputs[i];
       if (slot == kAbsent || node.op->reads_only_shape_of(i)) continue;
-      if (sides_[slot] != Side::Device && !binding_.is_fixed[slot]) return false;
+      if (placements_[slot] != Placement::Device && !binding_.is_fixed[slot]) return false;
     }
     return bound.step->recordable;
   }
@@ -143,7 +144,7 @@ class Binder {
   void choose_reusable(BoundStep& bound, int index, const std::vector<ValueId>& taken) {
     const Node& node = bound.step->node;
     const Tensor& output = *bound.outputs[index];
-    Placement& placement = bound.placements[index];
+    Allocation& allocation = bound.allocations[index];
     for (const int position : overwritable_inputs(plan_, *bound.step, index)) {
       const ValueId input = node.inputs[position], root = plan_.root[input];
       Tensor& candidate = binding_.slots[input];
@@ -151,11 +152,11 @@ class Binder {
       if (binding_.is_fixed[root] || binding_.is_fixed[input] || std::ranges::count(taken, root))
         continue;
       if (!may_be_kept_[root] && buffer_of_[root] != kNoBuffer) {
-        placement.reusable = &candidate;
+        allocation.reusable = &candidate;
         buffer_of_[node.outputs[index]] = buffer_of_[root];
         return;
       }
-      if (!placement.reusable) placement.reusable = &candidate;
+      if (!allocation.reusable) allocation.reusable = &candidate;
     }
   }
 
@@ -163,22 +164,22 @@ class Binder {
     const Node& node = bound.step->node;
     bound.has_work =
         std::ranges::any_of(bound.outputs, [](const Tensor* t) { return t->size() > 0; });
-    bound.placements.resize(node.outputs.size());
+    bound.allocations.resize(node.outputs.size());
     std::vector<ValueId> taken;
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
       const ValueId slot = node.outputs[i];
-      Placement& placement = bound.placements[i];
+      Allocation& allocation = bound.allocations[i];
       choose_reusable(bound, i, taken);
-      if (placement.reusable)
-        taken.push_back(plan_.root[placement.reusable - binding_.slots.data()]);
+      if (allocation.reusable)
+        taken.push_back(plan_.root[allocation.reusable - binding_.slots.data()]);
       if (buffer_of_[slot] == kNoBuffer) {
         buffer_of_[slot] = static_cast<int>(buffers_.size());
         // A recorded run starts with all of its transfers.
         const bool is_fed =
             bound.step->is_transfer && std::ranges::count(plan_.inputs, plan_.root[node.inputs[0]]);
-        buffers_.push_back({bound.outputs[i]->bytes(), is_fed ? 0 : time, time, &placement});
+        buffers_.push_back({bound.outputs[i]->bytes(), is_fed ? 0 : time, time, &allocation});
       } else {
-        placement.where = Placement::Where::Input;
+        allocation.where = Allocation::Where::Input;
       }
       buffers_[buffer_of_[slot]].last_read = plan_.last_read[slot];
     }
@@ -188,16 +189,16 @@ class Binder {
   void place_buffers() {
     for (size_t k = 0; k < plan_.outputs.size(); ++k) {
       const int buffer = buffer_of_[plan_.root[plan_.outputs[k]]];
-      if (buffer != kNoBuffer) buffers_[buffer].placement->result = static_cast<int>(k);
+      if (buffer != kNoBuffer) buffers_[buffer].allocation->result = static_cast<int>(k);
     }
     std::vector<ArenaRequest> requests;
     for (const Buffer& buffer : buffers_) {
-      if (buffer.placement->result >= 0) continue;
-      buffer.placement->where = Placement::Where::Arena;
+      if (buffer.allocation->result >= 0) continue;
+      buffer.allocation->where = Allocation::Where::Arena;
       requests.push_back(
-          {buffer.bytes, buffer.first_write, buffer.last_read, &buffer.placement->offset});
+          {buffer.bytes, buffer.first_write, buffer.last_read, &buffer.allocation->offset});
     }
-    if (plan_.device) std::ranges::stable_sort(requests, {}, &ArenaRequest::first);
+    std::ranges::stable_sort(requests, {}, &ArenaRequest::first);
     binding_.arena_bytes = lay_out_arena(requests);
   }
 
@@ -209,11 +210,11 @@ class Binder {
       if (bound.mode == BoundStep::Mode::View) {
         may_own_[node.outputs[0]] = may_own_[node.inputs[0]] || binding_.is_fixed[node.inputs[0]];
       }
-      for (size_t i = 0; i < bound.placements.size(); ++i) {
-        const Placement& placement = bound.placements[i];
+      for (size_t i = 0; i < bound.allocations.size(); ++i) {
+        const Allocation& allocation = bound.allocations[i];
         const bool inherits =
-            placement.reusable && may_own_[placement.reusable - binding_.slots.data()];
-        may_own_[node.outputs[i]] = inherits || placement.where == Placement::Where::Heap;
+            allocation.reusable && may_own_[allocation.reusable - binding_.slots.data()];
+        may_own_[node.outputs[i]] = inherits || allocation.where == Allocation::Where::Heap;
       }
       for (const ValueId slot : bound.step->last_reads) {
         if (may_own_[slot]) bound.releases.push_back(&binding_.slots[slot]);
@@ -227,6 +228,7 @@ class Binder {
 
   const Plan& plan_;
   Binding& binding_;
+  const Placement home_;
   std::vector<Fact> facts_;
   std::vector<const Fact*> arguments_;
   std::vector<Buffer> buffers_;
@@ -237,7 +239,7 @@ class Binder {
   /// the run can tell whether such a buffer is free to be overwritten.
   std::vector<bool> may_be_kept_;
   /// As the plan has them, with what the inputs tell.
-  std::vector<Side> sides_;
+  std::vector<Placement> placements_;
 };
 
 }  // namespace

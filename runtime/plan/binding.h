@@ -6,12 +6,13 @@
 #include <span>
 #include <vector>
 
+#include "runtime/backend/device.h"
 #include "runtime/plan/plan.h"
 
 namespace plait {
 
 /// Where an output of known size goes.
-struct Placement {
+struct Allocation {
   enum class Where {
     /// At `offset` in the arena.
     Arena,
@@ -29,7 +30,7 @@ struct Placement {
 
 struct BoundStep {
   enum class Mode {
-    /// All sizes are known, and the outputs have placements.
+    /// All sizes are known, and the outputs have allocations.
     Placed,
     /// A view whose sizes are known.
     View,
@@ -40,7 +41,7 @@ struct BoundStep {
   Mode mode;
   std::vector<const Tensor*> inputs = {};
   std::vector<Tensor*> outputs = {};
-  std::vector<Placement> placements = {};
+  std::vector<Allocation> allocations = {};
   /// The tensors that may hold a share of some memory, and are not read after this step.
   std::vector<Tensor*> releases = {};
   bool has_work = true;

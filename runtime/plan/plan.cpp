@@ -6,8 +6,10 @@
 #include "base/memory.h"
 #include "builder/scope.h"
 #include "ir/kernel_context.h"
+#include "ir/survey.h"
 #include "plait/op/shape_context.h"
 #include "runtime/execute/executor.h"
+#include "runtime/op_handles.h"
 #include "runtime/plan/late_decomposition.h"
 
 namespace plait {
@@ -33,23 +35,13 @@ void forget_value(Graph& graph, ValueId id) {
   if (const int node = graph.values[id].producer; node != kNoNode) graph.nodes[node].attrs = {};
 }
 
-Kernel reference_kernel_of(const Op& op) {
-  return [&op](KernelContext& c) { run_reference(op, c); };
-}
-
-void decompose_late(Step& step, const NodeRef& node, std::shared_ptr<const Backend> backend) {
-  step.kernel = late_decomposition(node, std::move(backend));
-  step.makes_outputs = true;
-  step.is_view = false;
-}
-
-const Op& transfer_op(Side to) {
-  const auto define = [](std::string_view signature) {
+const Op& transfer_op(Placement to) {
+  const auto define = [](const PrivateOp& signature) {
     return Op(signature).shape([](ShapeContext& c) { c.output() = c.input(0); });
   };
-  static const Op to_device = define("ToDevice<value>(x) -> y");
-  static const Op to_host = define("ToHost<value>(x) -> y");
-  return to == Side::Device ? to_device : to_host;
+  static const Op to_device = define(op::ToDevice);
+  static const Op to_host = define(op::ToHost);
+  return to == Placement::Device ? to_device : to_host;
 }
 
 // The weights that are read where the model had them count as the Session's too.
@@ -63,44 +55,66 @@ void charge_for(const std::vector<Plan::Constant>& constants) {
 
 }  // namespace
 
-// Adds each node's step on its side, after transfers of the inputs that lie on the other.
-class Plan::DeviceSteps {
+// Adds each node's step where it is placed, after transfers of the inputs that lie elsewhere.
+class Plan::Steps {
  public:
-  DeviceSteps(Plan& plan, const Graph& graph)
-      : plan_(plan), graph_(graph), chooser_(graph, *plan.device) {
+  Steps(Plan& plan, const Graph& graph)
+      : plan_(plan), graph_(graph), placer_(plan.backend->placer(graph)) {
     for (ValueId slot = 0; slot < plan.slot_count; ++slot)
-      plan.sides.push_back(chooser_.side_of(slot));
+      plan.placements.push_back(placer_->placement_of(slot));
   }
 
-  /// Sets in `absorbed` the constants that the step does not need on the host.
-  void add(const NodeRef& node, std::vector<bool>& absorbed) {
-    const NodeSides chosen = chooser_.choose(node);
-    const bool on_device = chosen.role == NodeRole::DeviceKernel;
-    Kernel kernel = on_device ? plan_.device->kernel(node, absorbed) : nullptr;
-    std::vector<ValueId> slots = node_of(node).inputs;
+  /// Returns the inputs that are constants which the step does not need on the host.
+  std::vector<ValueId> add(const NodeRef& node) {
+    const NodePlacement chosen = placer_->place(node);
+    const bool is_own = chosen.role == NodeRole::BackendKernel;
+    const bool passes = chosen.role == NodeRole::Passing;
+    std::vector<ValueId> slots = node_of(node).inputs, released;
+    std::vector<bool> absorbed(slots.size());
+    Kernel kernel = is_own ? plan_.backend->kernel(node, absorbed) : nullptr;
     for (size_t i = 0; i < slots.size(); ++i) {
-      const bool is_weight = slots[i] != kAbsent && is_large_constant(slots[i]);
-      if (!absorbed[i]) slots[i] = brought_to(chosen.inputs[i], slots[i]);
-      absorbed[i] = is_weight && (absorbed[i] || chosen.inputs[i] == Side::Device);
+      const ValueId slot = slots[i];
+      if (slot == kAbsent) continue;
+      if (!absorbed[i]) slots[i] = brought_to(chosen.inputs[i], slot);
+      const bool is_packed = absorbed[i] && is_stored(slot) && graph_.fact(slot).value->size() > 1;
+      if (is_packed || (slots[i] != slot && is_large_constant(slot))) released.push_back(slot);
     }
 
-    Step& step = plan_.add_step(node, plan_.device);
+    Step& step = add_step(node);
     step.node.inputs = std::move(slots);
     step.recordable = chosen.recordable;
-    for (const ValueId output : step.node.outputs) plan_.sides[output] = chosen.outputs;
-    const bool passes = chosen.role == NodeRole::Passing;
-    step.side = passes ? Side::Either : Side::Host;
-    if (on_device) {
-      step.side = Side::Device;
+    step.placement = is_own ? plan_.backend->home() : passes ? Placement::Either : Placement::Host;
+    for (const ValueId output : step.node.outputs) plan_.placements[output] = chosen.outputs;
+    const Op& op = op_of(node);
+    if (kernel) {
       step.kernel = std::move(kernel);
-    } else if (passes && !step.is_view && op_of(node).decomposition) {
-      decompose_late(step, node, plan_.device);
+    } else if (op.reference_kernel && !(passes && !step.is_view && op.decomposition)) {
+      step.kernel = [&op](KernelContext& c) { run_reference(op, c); };
     } else {
-      step.kernel = reference_kernel_of(op_of(node));
+      step.kernel = late_decomposition(node, plan_.backend);
+      step.makes_outputs = true;
+      step.is_view = false;
     }
+    return released;
   }
 
  private:
+  // The step has no kernel yet.
+  Step& add_step(const NodeRef& node) {
+    Step& step = plan_.steps.emplace_back();
+    const Op& op = op_of(node);
+    step.node = node_of(node);
+    step.time = static_cast<int>(plan_.steps.size()) - 1;
+    step.makes_outputs = op.has(Trait::MakesOutputs);
+    step.is_view = op.has(Trait::View) && step.node.outputs.size() == 1;
+    for (const Value& output : node.outputs()) step.output_names.push_back(output.name());
+    for (const auto& [name, attribute] : node.attrs()) {
+      if (const Graph* body = body_in(attribute))
+        step.bodies.emplace(name, std::make_shared<Executor>(*body, plan_.backend));
+    }
+    return step;
+  }
+
   bool is_stored(ValueId slot) const {
     return is_constant(graph_, slot) && !std::ranges::count(plan_.inputs, slot);
   }
@@ -109,38 +123,37 @@ class Plan::DeviceSteps {
     return is_stored(slot) && graph_.fact(slot).value->size() > kMaxKeptOnHost;
   }
 
-  ValueId brought_to(Side side, ValueId slot) {
-    if (side == Side::Either || plan_.sides[slot] == side) return slot;
-    const auto [entry, is_new] = copies_.try_emplace({slot, side}, plan_.slot_count);
+  ValueId brought_to(Placement placement, ValueId slot) {
+    if (placement == Placement::Either || plan_.placements[slot] == placement) return slot;
+    const auto [entry, is_new] = copies_.try_emplace({slot, placement}, plan_.slot_count);
     const ValueId copy = entry->second;
     if (!is_new) return copy;
     ++plan_.slot_count;
-    plan_.sides.push_back(side);
+    plan_.placements.push_back(placement);
     if (is_stored(slot)) {
       Fact fact = graph_.fact(slot);
-      Tensor uploaded = plan_.device->upload(*fact.value);
+      Tensor uploaded = plan_.backend->upload(*fact.value);
       if (is_large_constant(slot)) fact.value.reset();
       plan_.constants.push_back({copy, std::move(fact), std::move(uploaded)});
       return copy;
     }
     Step& step = plan_.steps.emplace_back();
-    step.node = {&transfer_op(side), {slot}, {copy}};
+    step.node = {&transfer_op(placement), {slot}, {copy}};
     step.node.name = graph_.values[slot].name;
     step.time = static_cast<int>(plan_.steps.size()) - 1;
     step.output_names = {""};
-    step.side = side;
+    step.placement = placement;
     step.is_transfer = true;
     return copy;
   }
 
   Plan& plan_;
   const Graph& graph_;
-  SideChooser chooser_;
-  std::map<std::pair<ValueId, Side>, ValueId> copies_;
+  std::unique_ptr<Placer> placer_;
+  std::map<std::pair<ValueId, Placement>, ValueId> copies_;
 };
 
-Plan::Plan(Graph lowered, const std::shared_ptr<const Backend>& backend)
-    : device(std::dynamic_pointer_cast<const DeviceBackend>(backend)) {
+Plan::Plan(Graph lowered, std::shared_ptr<const Backend> chosen) : backend(std::move(chosen)) {
   Builder holder;
   Scope& scope = Scope::of(holder);
   Graph& graph = scope.graph = std::move(lowered);
@@ -159,46 +172,18 @@ Plan::Plan(Graph lowered, const std::shared_ptr<const Backend>& backend)
       constant_slots.push_back(id);
   }
 
-  std::optional<DeviceSteps> device_steps;
-  if (device) device_steps.emplace(*this, graph);
+  Steps added(*this, graph);
   for (int i = 0; i < std::ssize(live); ++i) {
     const Node& node = graph.nodes[i];
-    if (!live[i] || node.op->name() == "Constant") continue;
-    std::vector<bool> absorbed(node.inputs.size());
-    const NodeRef ref = scope.node(i);
-    if (device) {
-      device_steps->add(ref, absorbed);
-    } else {
-      Step& step = add_step(ref, backend);
-      step.kernel = backend->kernel(ref, absorbed);
-      if (!step.kernel && node.op->reference_kernel) step.kernel = reference_kernel_of(*node.op);
-      if (!step.kernel) decompose_late(step, ref, backend);
-    }
+    if (!live[i] || node.op->is(op::Constant)) continue;
     // A weight is let go as soon as it is packed, so that a model is never held twice.
-    for (size_t k = 0; k < absorbed.size(); ++k) {
-      if (absorbed[k] && --readers[node.inputs[k]] == 0) forget_value(graph, node.inputs[k]);
+    for (const ValueId weight : added.add(scope.node(i))) {
+      if (--readers[weight] == 0) forget_value(graph, weight);
     }
   }
   for (const ValueId id : constant_slots) constants.push_back({id, graph.fact(id)});
   charge_for(constants);
   find_lifetimes();
-}
-
-// The step has no kernel yet.
-Step& Plan::add_step(const NodeRef& node, const std::shared_ptr<const Backend>& backend) {
-  Step& step = steps.emplace_back();
-  const Op& op = op_of(node);
-  step.node = node_of(node);
-  step.time = static_cast<int>(steps.size()) - 1;
-  step.makes_outputs = op.has(Trait::MakesOutputs);
-  step.is_view = op.has(Trait::View) && step.node.outputs.size() == 1;
-  for (const Value& output : node.outputs()) step.output_names.push_back(output.name());
-  for (const auto& [name, attribute] : node.attrs()) {
-    if (std::holds_alternative<std::shared_ptr<const Graph>>(data_of(attribute))) {
-      step.bodies.emplace(name, std::make_shared<Executor>(body_of(node.attrs(), name), backend));
-    }
-  }
-  return step;
 }
 
 void Plan::find_lifetimes() {

@@ -10,7 +10,7 @@
 
 #include "ir/graph.h"
 #include "ir/op.h"
-#include "runtime/plan/sides.h"
+#include "runtime/backend/backend.h"
 
 namespace plait {
 
@@ -25,8 +25,8 @@ struct Step {
   /// The kernel replaces its output tensors, rather than filling them in.
   bool makes_outputs = false;
   bool is_view = false;
-  /// Where its kernel runs. A transfer has no kernel, and brings its input to this side.
-  Side side = Side::Host;
+  /// Where its kernel runs. A transfer has no kernel, and brings its input there.
+  Placement placement = Placement::Host;
   bool is_transfer = false;
   /// See DeviceSupport.
   bool recordable = false;
@@ -49,10 +49,9 @@ struct Plan {
     Tensor on_device = {};
   };
 
-  Plan(Graph graph, const std::shared_ptr<const Backend>& backend);
+  Plan(Graph graph, std::shared_ptr<const Backend> backend);
 
-  /// Null on the CPU.
-  std::shared_ptr<const DeviceBackend> device;
+  std::shared_ptr<const Backend> backend;
   int slot_count;
   std::vector<ValueId> inputs, outputs;
   Strings output_names;
@@ -62,13 +61,12 @@ struct Plan {
   std::vector<ValueId> root;
   /// For each root, the last step that reads it or a view of it.
   std::vector<int> last_read;
-  /// With a device, where each slot lies.
-  std::vector<Side> sides;
+  /// Where each slot lies.
+  std::vector<Placement> placements;
 
  private:
-  class DeviceSteps;
+  class Steps;
 
-  Step& add_step(const NodeRef& node, const std::shared_ptr<const Backend>& backend);
   void find_lifetimes();
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "patterns/shape_checks.h"
 #include "plait/op/check.h"
 
 namespace plait {
@@ -25,7 +26,7 @@ CompiledModel::CompiledModel(Model model, const SessionOptions& options)
     outputs_.push_back({name, graph_of(model).fact(graph_of(model).find(name))});
   }
   if (options.outputs.empty()) outputs_ = model.outputs();
-  Graph graph = specialize(graph_of(model), options);
+  Graph graph = with_shape_checks(specialize(graph_of(model), options));
   if (std::ranges::any_of(inputs(), &Port::has_default)) model_ = model;
   model = model_of(nullptr);
   program_ = std::make_shared<Program>(std::move(graph), options);
@@ -78,7 +79,8 @@ std::shared_ptr<const Program> CompiledModel::variant(const Strings& fed) {
   for (const auto& [names, program] : variants_) {
     if (names == fed) return program;
   }
-  auto program = std::make_shared<Program>(specialize(graph_of(*model_), options_, fed), options_);
+  Graph graph = with_shape_checks(specialize(graph_of(*model_), options_, fed));
+  auto program = std::make_shared<Program>(std::move(graph), options_);
   if (variants_.size() == kMaxVariants) variants_.pop_back();
   return variants_.emplace_front(fed, std::move(program)).second;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <climits>
 #include <cmath>
 #include <filesystem>
 #include <fstream>
@@ -115,6 +116,32 @@ TEST_CASE("a control group's limit lowers the memory that there is", "[memory]")
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000\n");
   write("sys/fs/cgroup/memory/memory.usage_in_bytes", "1000\n");
   CHECK(memory() == std::vector<uint64_t>{7000, 6000});
+  fs::remove_all(root);
+}
+
+TEST_CASE("a control group's quota lowers the cores that there are", "[threads]") {
+  const fs::path root = fs::temp_directory_path() / ("plait-quota-" + std::to_string(getpid()));
+  const auto write = [&](const std::string& path, const char* text) {
+    fs::create_directories((root / path).parent_path());
+    std::ofstream(root / path) << text;
+  };
+  CHECK(cpu_quota(root) == INT_MAX);
+
+  write("proc/self/cgroup", "0::/pod/job\n");
+  write("sys/fs/cgroup/pod/job/cpu.max", "max 100000\n");
+  CHECK(cpu_quota(root) == INT_MAX);
+  write("sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
+  CHECK(cpu_quota(root) == 3);
+  write("sys/fs/cgroup/pod/job/cpu.max", "10000 50000\n");
+  CHECK(cpu_quota(root) == 1);
+
+  // In version 1, a container sees its own group at the top.
+  write("proc/self/cgroup", "3:cpuset:/other\n2:cpu,cpuacct:/docker/1\n");
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+  CHECK(cpu_quota(root) == INT_MAX);
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "400000\n");
+  CHECK(cpu_quota(root) == 4);
   fs::remove_all(root);
 }
 

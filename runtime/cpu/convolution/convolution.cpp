@@ -3,12 +3,12 @@
 #include <cmath>
 
 #include "builder/scope.h"
+#include "patterns/fusion/epilogue.h"
 #include "runtime/cpu/convolution/depthwise.h"
 #include "runtime/cpu/convolution/direct_convolution.h"
 #include "runtime/cpu/convolution/window_sweep.h"
 #include "runtime/cpu/convolution/winograd_convolution.h"
 #include "runtime/cpu/layout/channels_last.h"
-#include "runtime/cpu/product/epilogue.h"
 #include "runtime/cpu/rules.h"
 
 namespace plait::cpu {

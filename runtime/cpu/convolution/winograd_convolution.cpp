@@ -7,7 +7,7 @@
 
 #include "base/parallel.h"
 #include "ir/axes.h"
-#include "runtime/cpu/product/epilogue.h"
+#include "patterns/fusion/epilogue.h"
 #include "runtime/cpu/product/gemm.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/winograd.h"

@@ -1,16 +1,20 @@
 #include "runtime/cpu/elementwise/tile_program.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/parallel.h"
 #include "ir/axes.h"
 #include "ops/tensor/broadcasting.h"
 #include "runtime/cpu/rules.h"
+#include "runtime/cpu/simd/map.h"
 
 namespace plait::cpu {
 namespace {
 
 constexpr int64_t kTile = 256;
+// So many tiles fit the first-level cache.
+constexpr int kMaxRegisters = 24;
 
 // An input that repeats with a period of at most this is spelled out once, for all tiles to read.
 constexpr int64_t kLongestPeriod = 16 << 10;
@@ -79,69 +83,71 @@ void spell_out(const Tensor& input, const Broadcast& broadcast, float* target) {
   gather_tile(input, broadcast.walk, 0, broadcast.period + kTile, target);
 }
 
-void run_tiles(const TileProgram& program, const KernelContext& c, const Broadcasts& broadcasts,
+simd::MapOperand read_tile(const Tensor& input, const std::optional<Broadcast>& broadcast,
+                           const float* scratch, int64_t start, int64_t count, float* tile) {
+  if (!broadcast) return {read_run(input, start, count, tile)};
+  if (broadcast->period) return {scratch + broadcast->start + start % broadcast->period};
+  return gather_tile(input, broadcast->walk, start, count, tile);
+}
+
+float number_of(const MapInstruction& constant) {
+  const auto bits = static_cast<uint32_t>(constant.bits);
+  return constant.dtype == DType::Bool ? static_cast<float>(bits != 0) : std::bit_cast<float>(bits);
+}
+
+void run_tiles(const MapProgram& program, const KernelContext& c, const Broadcasts& broadcasts,
                const float* scratch, int64_t begin, int64_t end) {
-  alignas(64) float tiles[kMaxTileRegisters][kTile];
-  simd::MapOperand registers[kMaxTileRegisters];
-  const int inputs = c.input_count();
-  for (int i = 0; i < inputs; ++i) {
-    if (c.input(i).size() == 1) registers[i] = repeat_one(c.input(i), 0, tiles[i]);
+  alignas(64) float tiles[kMaxRegisters][kTile];
+  simd::MapOperand registers[kMaxRegisters];
+  // The instructions that have work in each tile; the others give one number for all.
+  int varying[kMaxRegisters], varying_count = 0;
+  const std::vector<MapInstruction>& code = program.code();
+  for (int k = 0; k < program.length(); ++k) {
+    if (code[k].op == MapOp::Constant) {
+      std::fill_n(tiles[k], simd::kMaxLanes, number_of(code[k]));
+      registers[k] = {tiles[k], true};
+    } else if (code[k].op == MapOp::Input && c.input(code[k].operands[0]).size() == 1) {
+      registers[k] = repeat_one(c.input(code[k].operands[0]), 0, tiles[k]);
+    } else {
+      varying[varying_count++] = k;
+    }
   }
   Tensor& output = c.output();
   const bool gives_floats = output.dtype() == DType::Float32;
+  const int last = program.length() - 1;
   for (int64_t start = begin; start < end; start += kTile) {
     const int64_t count = std::min(kTile, end - start);
-    for (int i = 0; i < inputs; ++i) {
-      const std::optional<Broadcast>& broadcast = broadcasts.inputs[i];
-      if (broadcast && broadcast->period) {
-        registers[i] = {scratch + broadcast->start + start % broadcast->period};
-      } else if (broadcast) {
-        registers[i] = gather_tile(c.input(i), broadcast->walk, start, count, tiles[i]);
-      } else if (c.input(i).size() != 1) {
-        registers[i] = {read_run(c.input(i), start, count, tiles[i])};
+    for (const int k : std::span(varying, varying_count)) {
+      const auto [first, second, third] = code[k].operands;
+      if (code[k].op == MapOp::Input) {
+        registers[k] =
+            read_tile(c.input(first), broadcasts.inputs[first], scratch, start, count, tiles[k]);
+        continue;
       }
-    }
-    int target = inputs;
-    for (const TileInstruction& instruction : program) {
-      const auto [first, second, third] = instruction.operands;
       const simd::MapOperand operands[] = {registers[first], registers[second], registers[third]};
-      const bool is_output = gives_floats && &instruction == &program.back();
-      float* result = is_output ? output.data<float>() + start : tiles[target];
-      simd::map(instruction.function, operands, result, count);
-      registers[target++] = {result};
+      float* result = gives_floats && k == last ? output.data<float>() + start : tiles[k];
+      simd::map(code[k].function(), operands, result, count);
+      registers[k] = {result};
     }
-    if (!gives_floats) simd::floats_to_bools(tiles[target - 1], output.data<bool>() + start, count);
+    if (!gives_floats) simd::floats_to_bools(tiles[last], output.data<bool>() + start, count);
   }
 }
 
 }  // namespace
 
-Attributes encode(const TileProgram& program) {
-  Ints code;
-  Floats constants;
-  for (const auto& [function, operands] : program) {
-    code.insert(code.end(),
-                {static_cast<int64_t>(function.op), operands[0], operands[1], operands[2]});
-    constants.insert(constants.end(), {function.alpha, function.beta});
-  }
-  return {{"code", code}, {"constants", constants}};
+bool fits_tiles(const MapProgram& program) {
+  const auto fits = [](const MapInstruction& instruction) {
+    const bool is_float = instruction.dtype == DType::Float32;
+    if (!is_float && (instruction.dtype != DType::Bool || instruction.op == MapOp::Cast))
+      return false;
+    return operand_count(instruction.op) == 0 || simd::can_map(instruction.op);
+  };
+  return program.length() <= kMaxRegisters && std::ranges::all_of(program.code(), fits);
 }
 
-TileProgram decode(const Attributes& attrs) {
-  const Ints& code = attrs.ints("code");
-  const Floats& constants = attrs.floats("constants");
-  TileProgram program(code.size() / 4);
-  for (size_t i = 0; i < program.size(); ++i) {
-    program[i].function = {static_cast<simd::MapOp>(code[4 * i]),
-                           static_cast<float>(constants[2 * i]),
-                           static_cast<float>(constants[2 * i + 1])};
-    std::copy_n(&code[4 * i + 1], 3, program[i].operands.begin());
-  }
-  return program;
-}
-
-Kernel tile_kernel(TileProgram program) {
-  return [program = std::move(program)](KernelContext& c) {
+Kernel tile_kernel(MapProgram program) {
+  const int64_t cost = kTile * (program.computation_count() + 1) / 2;
+  return [cost, program = std::move(program)](KernelContext& c) {
     const auto& broadcasts = state_for_shapes<Broadcasts>(c, [&] { return Broadcasts(c); });
     auto* scratch =
         static_cast<float*>(host_of(c).scratch(broadcasts.scratch_floats * sizeof(float)));
@@ -151,7 +157,6 @@ Kernel tile_kernel(TileProgram program) {
         spell_out(c.input(i), *broadcast, scratch + broadcast->start);
     }
     const int64_t size = c.output().size();
-    const int64_t cost = kTile * (std::ssize(program) + 1) / 2;
     parallel_for(pieces_for(size, kTile), cost, [&](int64_t begin, int64_t end) {
       run_tiles(program, c, broadcasts, scratch, begin * kTile, std::min(end * kTile, size));
     });

@@ -5,9 +5,8 @@
 
 #include "builder/replay.h"
 #include "builder/scope.h"
-#include "ir/convert.h"
+#include "patterns/fusion/elementwise.h"
 #include "patterns/matching.h"
-#include "runtime/cpu/elementwise/elementwise.h"
 #include "runtime/cpu/rules.h"
 
 namespace plait::cpu {
@@ -31,7 +30,7 @@ Replacement compute_in_float32(Rewriter& b, const NodeRef& node) {
 
 // The Cast from float32 that makes the value.
 std::optional<NodeRef> narrowing_of(const Value& value) {
-  const std::optional<NodeRef> cast = is_half(value) ? producer(value, "Cast") : std::nullopt;
+  const std::optional<NodeRef> cast = is_half(value) ? producer(value, op::Cast) : std::nullopt;
   return cast && cast->input(0).dtype() == DType::Float32 ? cast : std::nullopt;
 }
 
@@ -49,39 +48,31 @@ Replacement narrow_later(Rewriter& b, const NodeRef& node) {
   return with_input(b, *cast, 0, with_input(b, node, 0, cast->input(0)));
 }
 
-Op rounding_op(const char* name, DType narrow) {
-  const auto kernel = [narrow](KernelContext& c) {
-    convert(c.input(0).astype(narrow), c.output());
-  };
-  return Op(message("{}<float32>(x) -> y", name))
-      .shape(same_shape)
-      .kernel(kernel)
-      .with(Trait::Elementwise);
-}
-
 // Cast(Cast(x, half), float32) -> Round(x).
 Replacement only_round(Rewriter& b, const NodeRef& cast) {
-  static const Op to_float16 = rounding_op(kRoundToFloat16, DType::Float16);
-  static const Op to_bfloat16 = rounding_op(kRoundToBFloat16, DType::BFloat16);
   const std::optional<NodeRef> inner = narrowing_of(cast.input(0));
   if (!inner || cast.output().dtype() != DType::Float32) return std::nullopt;
   const bool is_float16 = cast.input(0).dtype() == DType::Float16;
-  return Scope::of(b).add(is_float16 ? to_float16 : to_bfloat16, {inner->input(0)});
+  MapProgram rounding;
+  rounding.apply(is_float16 ? MapOp::RoundToFloat16 : MapOp::RoundToBFloat16,
+                 rounding.input(0, DType::Float32));
+  return add_program(b, rounding, {inner->input(0)}, {op::Cast, op::Cast});
 }
 
 }  // namespace
 
 void add_widening(Rules& rules) {
-  rules.fusions.push_back({"compute-in-float32",
-                           {"MatMul", "Gemm", "Conv", "ConvTranspose", "ScaledDotProductAttention",
-                            "Softmax", "LayerNormalization", "Gelu"},
-                           compute_in_float32});
   rules.fusions.push_back(
       {"compute-in-float32",
-       {"Add", "Sub", "Mul", "Div", "Relu", "Sigmoid", "Tanh", "Erf", "Sqrt", "MaxPool"},
-       continue_in_float32});
-  rules.fusions.push_back({"compute-in-float32", {"Reshape"}, narrow_later});
-  rules.fusions.push_back({"compute-in-float32", {"Cast"}, only_round});
+       {op::MatMul, op::Gemm, op::Conv, op::ConvTranspose, op::ScaledDotProductAttention,
+        op::Softmax, op::LayerNormalization, op::Gelu},
+       compute_in_float32});
+  rules.fusions.push_back({"compute-in-float32",
+                           {op::Add, op::Sub, op::Mul, op::Div, op::Relu, op::Sigmoid, op::Tanh,
+                            op::Erf, op::Sqrt, op::MaxPool},
+                           continue_in_float32});
+  rules.fusions.push_back({"compute-in-float32", {op::Reshape}, narrow_later});
+  rules.fusions.push_back({"compute-in-float32", {op::Cast}, only_round});
 }
 
 }  // namespace plait::cpu

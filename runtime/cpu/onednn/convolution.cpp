@@ -37,6 +37,7 @@ class OpenMpThreads {
 
  private:
   int previous_;
+  BriefSpinning spinning_;
 };
 
 memory::desc plain(const Shape& shape) {

@@ -4,8 +4,8 @@
 
 #include "builder/scope.h"
 #include "ir/axes.h"
+#include "patterns/fusion/epilogue.h"
 #include "runtime/cpu/elementwise/quantization.h"
-#include "runtime/cpu/product/epilogue.h"
 #include "runtime/cpu/product/gemm.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/codes.h"

@@ -3,9 +3,9 @@
 
 #include <vector>
 
+#include "patterns/fusion/epilogue.h"
 #include "plait/op/kernel_context.h"
 #include "plait/op/node.h"
-#include "runtime/cpu/product/epilogue.h"
 #include "runtime/cpu/product/gemm.h"
 
 namespace plait::cpu {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ir/axes.h"
-#include "patterns/matching.h"
 
 namespace plait::cpu {
 
@@ -22,22 +21,6 @@ MatrixStack::MatrixStack(const Shape& stored, const Ints& order, std::span<const
     offsets.resize(inner * batch[batch.size() - back]);
     for (size_t i = inner; i < offsets.size(); ++i) offsets[i] = offsets[i - inner] + stride;
   }
-}
-
-Dims ordered(const Dims& shape, const Attributes& attrs, std::string_view order) {
-  return attrs.has(order) ? permuted(shape, attrs.ints(order)) : shape;
-}
-
-std::optional<Value> absorb_transpose(const Value& value, Attributes& attrs, std::string_view order,
-                                      int inner_axes) {
-  const std::optional<NodeRef> transpose = producer(value, "Transpose");
-  if (!transpose) return std::nullopt;
-  const int rank = value.rank();
-  const Ints combined =
-      permuted(permutation_of(*transpose), attrs.ints_or(order, first_axes(rank)));
-  if (!std::count(combined.end() - inner_axes, combined.end(), rank - 1)) return std::nullopt;
-  attrs.set(order, combined);
-  return transpose->input(0);
 }
 
 }  // namespace plait::cpu

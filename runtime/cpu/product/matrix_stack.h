@@ -25,13 +25,4 @@ struct MatrixStack {
   Ints offsets;
 };
 
-/// The dimensions of a node's input, in the order that the named attribute gives.
-Dims ordered(const Dims& shape, const Attributes& attrs, std::string_view order);
-
-/// If the value is a Transpose, which the node reads in the order that the named attribute gives:
-/// its input, with the attribute changed to match. Declines unless the innermost axis in memory
-/// would be one of the last `inner_axes`, which the kernels need to be contiguous.
-std::optional<Value> absorb_transpose(const Value& value, Attributes& attrs, std::string_view order,
-                                      int inner_axes);
-
 }  // namespace plait::cpu

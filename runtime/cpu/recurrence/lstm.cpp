@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "ir/axes.h"
+#include "ops/nn/recurrence.h"
 #include "runtime/cpu/product/gemm.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/rows.h"
@@ -66,9 +67,7 @@ class LstmKernel {
     const Tensor& x = c.input(X);
     const int64_t steps = x.dim(0), batch = x.dim(1), width = directions_ * 4 * hidden_;
     const Ints lengths = c.has_input(Lengths) ? c.ints(Lengths) : Ints(batch, steps);
-    for (const int64_t length : lengths) {
-      require(0 <= length && length <= steps, "the length {} is outside [0, {}]", length, steps);
-    }
+    require_lengths(lengths, steps);
     auto* sums = static_cast<float*>(host_of(c).scratch(steps * batch * width * sizeof(float)));
     multiply({.m = steps * batch,
               .n = width,

@@ -120,64 +120,72 @@ HWY_INLINE Vec gelu_tanh_slope(Vec x) {
   return hn::MulAdd(x, density, s);
 }
 
-#define PLAIT_MAP(op, parameters, result) \
-  case MapOp::op:                         \
-    return loop([=] parameters HWY_ATTR { return result; })
+#define PLAIT_MAP(op, parameters, result)             \
+  case MapOp::op:                                     \
+    loop([=] parameters HWY_ATTR { return result; }); \
+    return true
 
-void map_vectors(const MapFunction& f, const Loop& loop) {
+bool map_vectors(const MapFunction& f, const Loop& loop) {
   const Vec alpha = splat(f.alpha), beta = splat(f.beta), zero = hn::Zero(kTag);
   switch (f.op) {
-    PLAIT_MAP(Copy, (Vec x), x);
-    PLAIT_MAP(Abs, (Vec x), hn::Abs(x));
-    PLAIT_MAP(Neg, (Vec x), hn::Neg(x));
-    PLAIT_MAP(Sign, (Vec x),
-              hn::IfThenElse(hn::Gt(hn::Abs(x), zero), hn::CopySign(splat(1), x), hn::Abs(x)));
-    PLAIT_MAP(Reciprocal, (Vec x), hn::Div(splat(1), x));
-    PLAIT_MAP(Sqrt, (Vec x), hn::Sqrt(x));
-    PLAIT_MAP(Exp, (Vec x), exp(x));
-    PLAIT_MAP(Log, (Vec x), log(x));
-    PLAIT_MAP(Expm1, (Vec x), expm1(x));
-    PLAIT_MAP(Log1p, (Vec x), log1p(x));
-    PLAIT_MAP(Erf, (Vec x), erf(x));
-    PLAIT_MAP(Tanh, (Vec x), tanh(x));
-    PLAIT_MAP(Sin, (Vec x), sin(x));
-    PLAIT_MAP(Cos, (Vec x), cos(x));
-    PLAIT_MAP(Floor, (Vec x), hn::Floor(x));
-    PLAIT_MAP(Ceil, (Vec x), hn::Ceil(x));
-    PLAIT_MAP(Round, (Vec x), hn::Round(x));
-    PLAIT_MAP(Sigmoid, (Vec x), sigmoid(x));
-    PLAIT_MAP(Gelu, (Vec x), gelu(x));
-    PLAIT_MAP(GeluTanh, (Vec x), gelu_tanh(x));
-    PLAIT_MAP(GeluSlope, (Vec x), gelu_slope(x));
-    PLAIT_MAP(GeluTanhSlope, (Vec x), gelu_tanh_slope(x));
-    PLAIT_MAP(HardSwish, (Vec x), hn::Mul(x, hard_sigmoid(x, splat(1.0f / 6), splat(0.5f))));
-    PLAIT_MAP(RoundToFloat16, (Vec x), rounded_to<hwy::float16_t>(x));
-    PLAIT_MAP(RoundToBFloat16, (Vec x), rounded_to<hwy::bfloat16_t>(x));
-    PLAIT_MAP(IsNaN, (Vec x), as_number(hn::IsNaN(x)));
-    PLAIT_MAP(Not, (Vec x), as_number(hn::Eq(x, zero)));
-    PLAIT_MAP(Clamp, (Vec x), at_most(at_least(x, alpha), beta));
-    PLAIT_MAP(LeakyRelu, (Vec x), hn::IfThenElse(hn::Gt(x, zero), x, hn::Mul(x, alpha)));
-    PLAIT_MAP(HardSigmoid, (Vec x), hard_sigmoid(x, alpha, beta));
-    PLAIT_MAP(Swish, (Vec x), hn::Mul(x, sigmoid(hn::Mul(x, alpha))));
-    PLAIT_MAP(Add, (Vec a, Vec b), hn::Add(a, b));
-    PLAIT_MAP(Sub, (Vec a, Vec b), hn::Sub(a, b));
-    PLAIT_MAP(Mul, (Vec a, Vec b), hn::Mul(a, b));
-    PLAIT_MAP(Div, (Vec a, Vec b), hn::Div(a, b));
-    PLAIT_MAP(Pow, (Vec a, Vec b), pow(a, b));
-    PLAIT_MAP(Max, (Vec a, Vec b), maximum(a, b));
-    PLAIT_MAP(Min, (Vec a, Vec b), hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b)));
-    PLAIT_MAP(Equal, (Vec a, Vec b), as_number(hn::Eq(a, b)));
-    PLAIT_MAP(Less, (Vec a, Vec b), as_number(hn::Lt(a, b)));
-    PLAIT_MAP(LessOrEqual, (Vec a, Vec b), as_number(hn::Le(a, b)));
-    PLAIT_MAP(Greater, (Vec a, Vec b), as_number(hn::Gt(a, b)));
-    PLAIT_MAP(GreaterOrEqual, (Vec a, Vec b), as_number(hn::Ge(a, b)));
-    PLAIT_MAP(Where, (Vec c, Vec a, Vec b), hn::IfThenElse(hn::Eq(c, zero), b, a));
+    case MapOp::Cast:
+      PLAIT_MAP(Copy, (Vec x), x);
+      PLAIT_MAP(Abs, (Vec x), hn::Abs(x));
+      PLAIT_MAP(Neg, (Vec x), hn::Neg(x));
+      PLAIT_MAP(Sign, (Vec x),
+                hn::IfThenElse(hn::Gt(hn::Abs(x), zero), hn::CopySign(splat(1), x), hn::Abs(x)));
+      PLAIT_MAP(Reciprocal, (Vec x), hn::Div(splat(1), x));
+      PLAIT_MAP(Sqrt, (Vec x), hn::Sqrt(x));
+      PLAIT_MAP(Exp, (Vec x), exp(x));
+      PLAIT_MAP(Log, (Vec x), log(x));
+      PLAIT_MAP(Expm1, (Vec x), expm1(x));
+      PLAIT_MAP(Log1p, (Vec x), log1p(x));
+      PLAIT_MAP(Erf, (Vec x), erf(x));
+      PLAIT_MAP(Tanh, (Vec x), tanh(x));
+      PLAIT_MAP(Sin, (Vec x), sin(x));
+      PLAIT_MAP(Cos, (Vec x), cos(x));
+      PLAIT_MAP(Floor, (Vec x), hn::Floor(x));
+      PLAIT_MAP(Ceil, (Vec x), hn::Ceil(x));
+      PLAIT_MAP(Round, (Vec x), hn::Round(x));
+      PLAIT_MAP(Sigmoid, (Vec x), sigmoid(x));
+      PLAIT_MAP(Gelu, (Vec x), gelu(x));
+      PLAIT_MAP(GeluTanh, (Vec x), gelu_tanh(x));
+      PLAIT_MAP(GeluSlope, (Vec x), gelu_slope(x));
+      PLAIT_MAP(GeluTanhSlope, (Vec x), gelu_tanh_slope(x));
+      PLAIT_MAP(HardSwish, (Vec x), hn::Mul(x, hard_sigmoid(x, splat(1.0f / 6), splat(0.5f))));
+      PLAIT_MAP(RoundToFloat16, (Vec x), rounded_to<hwy::float16_t>(x));
+      PLAIT_MAP(RoundToBFloat16, (Vec x), rounded_to<hwy::bfloat16_t>(x));
+      PLAIT_MAP(IsNaN, (Vec x), as_number(hn::IsNaN(x)));
+      PLAIT_MAP(Not, (Vec x), as_number(hn::Eq(x, zero)));
+      PLAIT_MAP(Clamp, (Vec x), at_most(at_least(x, alpha), beta));
+      PLAIT_MAP(LeakyRelu, (Vec x), hn::IfThenElse(hn::Gt(x, zero), x, hn::Mul(x, alpha)));
+      PLAIT_MAP(HardSigmoid, (Vec x), hard_sigmoid(x, alpha, beta));
+      PLAIT_MAP(Swish, (Vec x), hn::Mul(x, sigmoid(hn::Mul(x, alpha))));
+      PLAIT_MAP(Add, (Vec a, Vec b), hn::Add(a, b));
+      PLAIT_MAP(Sub, (Vec a, Vec b), hn::Sub(a, b));
+      PLAIT_MAP(Mul, (Vec a, Vec b), hn::Mul(a, b));
+      PLAIT_MAP(Div, (Vec a, Vec b), hn::Div(a, b));
+      PLAIT_MAP(Pow, (Vec a, Vec b), pow(a, b));
+    case MapOp::Or:
+      PLAIT_MAP(Max, (Vec a, Vec b), maximum(a, b));
+    case MapOp::And:
+      PLAIT_MAP(Min, (Vec a, Vec b), hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b)));
+      PLAIT_MAP(Equal, (Vec a, Vec b), as_number(hn::Eq(a, b)));
+      PLAIT_MAP(Less, (Vec a, Vec b), as_number(hn::Lt(a, b)));
+      PLAIT_MAP(LessOrEqual, (Vec a, Vec b), as_number(hn::Le(a, b)));
+      PLAIT_MAP(Where, (Vec c, Vec a, Vec b), hn::IfThenElse(hn::Eq(c, zero), b, a));
+    default:
+      return false;
   }
 }
 
 #undef PLAIT_MAP
 
 }  // namespace
+
+bool can_map(MapOp op) {
+  return map_vectors({op}, {});
+}
 
 void map(const MapFunction& f, const MapOperand* operands, float* out, int64_t count) {
   const int arity = operand_count(f.op);
@@ -229,9 +237,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace plait::cpu::simd {
 
+HWY_EXPORT(can_map);
 HWY_EXPORT(map);
 HWY_EXPORT(bools_to_floats);
 HWY_EXPORT(floats_to_bools);
+
+bool can_map(MapOp op) {
+  return HWY_DYNAMIC_DISPATCH(can_map)(op);
+}
 
 void map(const MapFunction& f, const MapOperand* operands, float* out, int64_t count) {
   HWY_DYNAMIC_DISPATCH(map)(f, operands, out, count);

@@ -3,68 +3,12 @@
 
 #include <cstdint>
 
+#include "patterns/fusion/map_op.h"
+
 namespace plait::cpu::simd {
 
-enum class MapOp : int {
-  // Of one operand.
-  Copy,
-  Abs,
-  Neg,
-  Sign,
-  Reciprocal,
-  Sqrt,
-  Exp,
-  Log,
-  Expm1,
-  Log1p,
-  Erf,
-  Tanh,
-  Sin,
-  Cos,
-  Floor,
-  Ceil,
-  Round,
-  Sigmoid,
-  Gelu,
-  GeluTanh,
-  GeluSlope,
-  GeluTanhSlope,
-  HardSwish,
-  RoundToFloat16,
-  RoundToBFloat16,
-  IsNaN,
-  Not,
-  // Of one operand, and alpha and beta.
-  Clamp,
-  LeakyRelu,
-  HardSigmoid,
-  Swish,
-  // Of two.
-  Add,
-  Sub,
-  Mul,
-  Div,
-  Pow,
-  Max,
-  Min,
-  Equal,
-  Less,
-  LessOrEqual,
-  Greater,
-  GreaterOrEqual,
-  // Of three.
-  Where,
-};
-
-constexpr int operand_count(MapOp op) {
-  if (op == MapOp::Where) return 3;
-  return op >= MapOp::Add ? 2 : 1;
-}
-
-struct MapFunction {
-  MapOp op = MapOp::Copy;
-  float alpha = 0, beta = 0;
-};
+using plait::MapFunction;
+using plait::MapOp;
 
 /// The most floats that a vector holds on any target.
 constexpr int kMaxLanes = 16;
@@ -75,6 +19,8 @@ struct MapOperand {
   bool repeats = false;
 };
 
+/// Whether map() has the function. Its Cast only copies.
+bool can_map(MapOp op);
 /// out[i] = f(operands[0][i], ...). The output may be one of the operands.
 void map(const MapFunction& f, const MapOperand* operands, float* out, int64_t count);
 

@@ -30,74 +30,74 @@ __device__ __forceinline__ T floored(T rest, T divisor) {
 }
 
 template <class T>
-__device__ __forceinline__ T real_function(Opcode op, T a, T b) {
+__device__ __forceinline__ T real_function(MapOp op, T a, T b) {
   switch (op) {
-    case Opcode::Add:
+    case MapOp::Add:
       return a + b;
-    case Opcode::Sub:
+    case MapOp::Sub:
       return a - b;
-    case Opcode::Mul:
+    case MapOp::Mul:
       return a * b;
-    case Opcode::Neg:
+    case MapOp::Neg:
       return -a;
-    case Opcode::Abs:
+    case MapOp::Abs:
       return fabs(a);
-    case Opcode::Div:
+    case MapOp::Div:
       return a / b;
-    case Opcode::Mod:
-    case Opcode::FMod: {
+    case MapOp::Mod:
+    case MapOp::FMod: {
       const T rest = fmod(a, b);
-      return op == Opcode::Mod ? floored(rest, b) : rest;
+      return op == MapOp::Mod ? floored(rest, b) : rest;
     }
-    case Opcode::Pow:
+    case MapOp::Pow:
       return b == 2 ? a * a : T(pow(a, b));
-    case Opcode::Reciprocal:
+    case MapOp::Reciprocal:
       return 1 / a;
-    case Opcode::Sqrt:
+    case MapOp::Sqrt:
       return sqrt(a);
-    case Opcode::Exp:
+    case MapOp::Exp:
       return exp(a);
-    case Opcode::Log:
+    case MapOp::Log:
       return log(a);
-    case Opcode::Expm1:
+    case MapOp::Expm1:
       return expm1(a);
-    case Opcode::Log1p:
+    case MapOp::Log1p:
       return log1p(a);
-    case Opcode::Erf:
+    case MapOp::Erf:
       return erf(a);
-    case Opcode::Sigmoid: {
+    case MapOp::Sigmoid: {
       const T small = exp(-fabs(a));
       return (a < 0 ? small : T(1)) / (1 + small);
     }
-    case Opcode::Ceil:
+    case MapOp::Ceil:
       return ceil(a);
-    case Opcode::Floor:
+    case MapOp::Floor:
       return floor(a);
-    case Opcode::Round:
+    case MapOp::Round:
       return rint(a);
-    case Opcode::Sin:
+    case MapOp::Sin:
       return sin(a);
-    case Opcode::Cos:
+    case MapOp::Cos:
       return cos(a);
-    case Opcode::Tan:
+    case MapOp::Tan:
       return tan(a);
-    case Opcode::Asin:
+    case MapOp::Asin:
       return asin(a);
-    case Opcode::Acos:
+    case MapOp::Acos:
       return acos(a);
-    case Opcode::Atan:
+    case MapOp::Atan:
       return atan(a);
-    case Opcode::Atan2:
+    case MapOp::Atan2:
       return atan2(a, b);
-    case Opcode::Sinh:
+    case MapOp::Sinh:
       return sinh(a);
-    case Opcode::Cosh:
+    case MapOp::Cosh:
       return cosh(a);
-    case Opcode::Tanh:
+    case MapOp::Tanh:
       return tanh(a);
-    case Opcode::Asinh:
+    case MapOp::Asinh:
       return asinh(a);
-    case Opcode::Acosh:
+    case MapOp::Acosh:
       return acosh(a);
     default:
       return atanh(a);
@@ -126,33 +126,33 @@ __device__ __forceinline__ T real_power(T base, double exponent) {
 
 /// Arithmetic wraps, so it is done without a sign. A quotient by zero is 0.
 template <class T>
-__device__ __forceinline__ T integer_function(Opcode op, T a, T b) {
+__device__ __forceinline__ T integer_function(MapOp op, T a, T b) {
   switch (op) {
-    case Opcode::Add:
+    case MapOp::Add:
       return T(Bits(a) + Bits(b));
-    case Opcode::Sub:
+    case MapOp::Sub:
       return T(Bits(a) - Bits(b));
-    case Opcode::Mul:
+    case MapOp::Mul:
       return T(Bits(a) * Bits(b));
-    case Opcode::Neg:
+    case MapOp::Neg:
       return T(0 - Bits(a));
-    case Opcode::Abs:
+    case MapOp::Abs:
       return is_negative(a) ? T(0 - Bits(a)) : a;
-    case Opcode::Div:
+    case MapOp::Div:
       if (kIsSigned<T> && b == T(-1)) return T(0 - Bits(a));
       return b == 0 ? 0 : a / b;
-    case Opcode::Mod:
-    case Opcode::FMod: {
+    case MapOp::Mod:
+    case MapOp::FMod: {
       const T rest = b == 0 || (kIsSigned<T> && b == T(-1)) ? 0 : a % b;
-      return op == Opcode::Mod ? floored(rest, b) : rest;
+      return op == MapOp::Mod ? floored(rest, b) : rest;
     }
-    case Opcode::And:
+    case MapOp::And:
       return a & b;
-    case Opcode::Or:
+    case MapOp::Or:
       return a | b;
-    case Opcode::Xor:
+    case MapOp::Xor:
       return a ^ b;
-    case Opcode::ShiftLeft:
+    case MapOp::ShiftLeft:
       return Bits(b) < 64 ? T(Bits(a) << b) : 0;
     default:
       return Bits(b) < 64 ? a >> b : a >> 63 >> 1;
@@ -160,12 +160,12 @@ __device__ __forceinline__ T integer_function(Opcode op, T a, T b) {
 }
 
 template <class T>
-__device__ __forceinline__ T function(Opcode op, T a, T b) {
-  if (op == Opcode::Cast) return a;
-  if (op == Opcode::Max) return larger(a, b);
-  if (op == Opcode::Min) return smaller(a, b);
-  if (op == Opcode::Relu) return a <= 0 ? T(0) : a;
-  if (op == Opcode::Sign) return a > 0 ? T(1) : is_negative(a) ? T(-1) : a;
+__device__ __forceinline__ T function(MapOp op, T a, T b) {
+  if (op == MapOp::Cast) return a;
+  if (op == MapOp::Max) return larger(a, b);
+  if (op == MapOp::Min) return smaller(a, b);
+  if (op == MapOp::Relu) return a <= 0 ? T(0) : a;
+  if (op == MapOp::Sign) return a > 0 ? T(1) : is_negative(a) ? T(-1) : a;
   if constexpr (kIsReal<T>) {
     return real_function(op, a, b);
   } else {
@@ -178,21 +178,59 @@ __device__ __forceinline__ Bits apply_as(const Instruction step, Bits first, Bit
   const T a = decode<T>(first, step.from);
   if constexpr (!kIsReal<T>) {
     // An exponent is an int64 or a float64, whatever the base is.
-    if (step.op == Opcode::Pow) return encode(whole_power(a, Index(second)), step.to);
-    if (step.op == Opcode::PowReal) return encode(real_power(a, bit_cast<double>(second)), step.to);
+    if (step.op == MapOp::Pow) return encode(whole_power(a, Index(second)), step.to);
+    if (step.op == MapOp::PowReal) return encode(real_power(a, bit_cast<double>(second)), step.to);
   }
   const T b = decode<T>(second, step.from);
-  if (step.op == Opcode::Equal) return a == b;
-  if (step.op == Opcode::Less) return a < b;
-  if (step.op == Opcode::LessOrEqual) return a <= b;
-  if (step.op == Opcode::IsNaN) return a != a;
+  if (step.op == MapOp::Equal) return a == b;
+  if (step.op == MapOp::Less) return a < b;
+  if (step.op == MapOp::LessOrEqual) return a <= b;
+  if (step.op == MapOp::IsNaN) return a != a;
   return encode(function(step.op, a, b), step.to, step.rules);
 }
 
+struct Settings {
+  float alpha, beta;
+};
+
+__device__ __forceinline__ float clamp(float x, float low, float high) {
+  return smaller(larger(x, low), high);
+}
+
+__device__ __forceinline__ float sigmoid(float x) {
+  return real_function(MapOp::Sigmoid, x, x);
+}
+
+__device__ __forceinline__ float activation(MapOp op, float x, Settings s) {
+  switch (op) {
+    case MapOp::Clamp:
+      return clamp(x, s.alpha, s.beta);
+    case MapOp::LeakyRelu:
+      return x > 0 ? x : x * s.alpha;
+    case MapOp::HardSigmoid:
+      return clamp(x * s.alpha + s.beta, 0, 1);
+    case MapOp::HardSwish:
+      return x * clamp(x * (1.0F / 6) + 0.5F, 0, 1);
+    case MapOp::Swish:
+      return x * sigmoid(x * s.alpha);
+    case MapOp::Gelu:
+      return x * (erff(x * 0.707106781F) * 0.5F + 0.5F);
+    default:
+      // (1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2 / pi) * (x + 0.044715 * x^3).
+      return x * sigmoid(x * (x * x * 0.0713548163F + 1.59576912F));
+  }
+}
+
 /// Each result is rounded to its own type, as it would be if it were stored.
-__device__ __forceinline__ Bits apply(const Instruction step, Bits a, Bits b, Bits c) {
-  if (step.op == Opcode::Copy) return a;
-  if (step.op == Opcode::Where) return a != 0 ? b : c;
+__device__ __forceinline__ Bits apply(const Instruction step, Bits a, Bits b, Bits c,
+                                      Bits settings) {
+  if (step.op == MapOp::Copy) return a;
+  if (step.op == MapOp::Where) return a != 0 ? b : c;
+  if (step.op == MapOp::Not) return a == 0;
+  if (step.op >= MapOp::Clamp && step.op <= MapOp::GeluTanh) {
+    const float x = decode_float(a, Type::Float32);
+    return encode(activation(step.op, x, bit_cast<Settings>(settings)), Type::Float32);
+  }
   const Domain domain = domain_of(step.from);
   if (domain == Domain::Float) return apply_as<float>(step, a, b);
   if (domain == Domain::Double) return apply_as<double>(step, a, b);

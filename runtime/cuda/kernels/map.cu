@@ -11,13 +11,13 @@ __global__ void interpret(const __grid_constant__ Map a) {
     for (int k = 0; k < a.length; ++k) {
       const Instruction step = a.code[k];
       const int first = step.operands[0];
-      if (step.op == Opcode::Input) {
+      if (step.op == MapOp::Input) {
         results[k] = read(a.inputs[first], width_of(step.to), locate(a.walk, first, i));
-      } else if (step.op == Opcode::Constant) {
+      } else if (step.op == MapOp::Constant) {
         results[k] = a.constants[k];
       } else {
-        results[k] =
-            apply(step, results[first], results[step.operands[1]], results[step.operands[2]]);
+        results[k] = apply(step, results[first], results[step.operands[1]],
+                           results[step.operands[2]], a.constants[k]);
       }
     }
     write(a.output, width, i, results[a.length - 1]);

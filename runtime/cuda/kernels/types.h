@@ -1,6 +1,8 @@
 // What the host and the kernels both know. This file, elements.h and functions.h are also the start
-// of every source that NVRTC compiles, so they use no other header.
+// of every source that NVRTC compiles, so they use no other header than map_op.h.
 #pragma once
+
+#include "patterns/fusion/map_op.h"
 
 #ifdef __CUDACC__
 #define PLAIT_HOST_DEVICE __host__ __device__
@@ -77,74 +79,13 @@ struct Walk {
   Index strides[kWalkAxes][kWalkOperands];
 };
 
-enum class Opcode : unsigned char {
-  Input,
-  Constant,
-  Copy,
-  Where,
-  Cast,
-  // Of any number
-  Equal,
-  Less,
-  LessOrEqual,
-  Add,
-  Sub,
-  Mul,
-  Max,
-  Min,
-  Neg,
-  Abs,
-  Sign,
-  Relu,
-  Div,
-  Mod,
-  FMod,
-  Pow,
-  // Of integers
-  PowReal,
-  And,
-  Or,
-  Xor,
-  ShiftLeft,
-  ShiftRight,
-  // Of floats
-  IsNaN,
-  Reciprocal,
-  Sqrt,
-  Exp,
-  Log,
-  Expm1,
-  Log1p,
-  Erf,
-  Sigmoid,
-  Ceil,
-  Floor,
-  Round,
-  Sin,
-  Cos,
-  Tan,
-  Asin,
-  Acos,
-  Atan,
-  Atan2,
-  Sinh,
-  Cosh,
-  Tanh,
-  Asinh,
-  Acosh,
-  Atanh,
-};
-
-/// The bits of Instruction::rules, which say how a Cast rounds to an 8-bit float.
-constexpr unsigned char kOverflows = 1, kRoundsDown = 2, kRoundsToNearest = 4;
-
 struct Instruction {
-  Opcode op;
+  MapOp op;
   /// The type of the first operand, and of the result.
   Type from;
   Type to;
   unsigned char rules;
-  /// Earlier instructions; for Opcode::Input, the input's position.
+  /// Earlier instructions; for MapOp::Input, the input's position.
   unsigned char operands[3];
 };
 
@@ -157,7 +98,7 @@ struct Map {
   void* output;
   int length;
   Instruction code[kMaxInstructions];
-  /// For each instruction that is an Opcode::Constant.
+  /// For each instruction, a constant's element, or alpha and beta.
   Bits constants[kMaxInstructions];
 };
 

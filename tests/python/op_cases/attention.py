@@ -101,6 +101,7 @@ CASES = [
         )
         for op in GATES
     ],
+    Case("CheckedLengths", [np.array([4, 0, 3]), np.zeros((4, 3), int)], expected=lambda x, _: x),
     layer("RNN", {"activations": ["Softsign"]}),
     layer("GRU", {"linear_before_reset": 1, "direction": "bidirectional"}),
     layer("LSTM", {"input_forget": 1}),

@@ -51,7 +51,7 @@ def test_too_few_labels_are_refused_at_run_time():
     scores, labels = b.input("scores", "float32", ["n", 3]), b.input("labels", "int64", ["m"])
     b.output("loss", b.softmax_cross_entropy_loss(scores, labels))
     session = plait.Session(b.build())
-    with pytest.raises(plait.Error, match=r"cannot reshape \[2\] to \[4"):
+    with pytest.raises(plait.Error, match=r"labels needs shape \[4\], got \[2\]"):
         session.run({"scores": ones(4, 3), "labels": np.array([0, 1])})
 
 

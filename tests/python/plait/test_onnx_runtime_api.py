@@ -1,5 +1,7 @@
 """plait.onnxruntime answers as ONNX Runtime does."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -77,18 +79,21 @@ def test_cuda_runs_the_model_if_it_comes_first(path):
     assert session.get_providers() == [CPU]
 
 
-def test_without_cuda_the_cpu_runs_the_model(path, tmp_path):
+@pytest.mark.parametrize("missing", ["module", "driver"])
+def test_without_cuda_the_cpu_runs_the_model(path, tmp_path, missing):
+    if missing == "driver" and Path("/proc/driver/nvidia").exists():
+        pytest.skip("there is a driver")
     printed = run_python(
         f"""
         import warnings, plait.backend, plait.onnxruntime as ort
         with warnings.catch_warnings(record=True) as caught:
-            session = ort.InferenceSession(sys.argv[1], providers=["{CUDA}"])
+            session = ort.InferenceSession(sys.argv[1], providers=["{CUDA}", "{CPU}"])
         assert session.get_providers() == ort.get_available_providers() == ["{CPU}"]
         assert ort.get_device() == "CPU" and not plait.backend.supports_device("CUDA")
         print(caught[0].message)
         """,
         onnx.load(path),
-        PLAIT_CUDA_MODULE=str(tmp_path / "missing.so"),
+        PLAIT_CUDA_MODULE=str(tmp_path / "missing.so") if missing == "module" else "",
     )
     assert "CUDA is not available" in printed
 

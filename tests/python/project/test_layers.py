@@ -9,8 +9,6 @@ from checkout import ROOT
 TABLE = (ROOT / "docs" / "architecture.md").read_text().split("## Folders")[1].split("\n## ")[0]
 ROWS = [re.findall(r"`(\w+)/", row) for row in re.findall(r"^\| (`.*?) \|", TABLE, re.MULTILINE)]
 LEVELS = {folder: level for level, row in enumerate(ROWS) for folder in row}
-# They must name every op and every CUDA kernel, wherever those are defined.
-REGISTRIES = (ROOT / "ops" / "registry.cpp", ROOT / "runtime" / "cuda" / "extensions.cpp")
 
 
 def includes_in(folder):
@@ -28,7 +26,7 @@ def offences(folder, is_forbidden):
     return [
         f"{path.relative_to(ROOT)} includes {header}"
         for path, header in includes_in(folder)
-        if path not in REGISTRIES and is_forbidden(header)
+        if is_forbidden(header)
     ]
 
 

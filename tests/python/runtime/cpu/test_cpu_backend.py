@@ -59,7 +59,7 @@ def test_matrix_products(seed):
     y = operand(g.input, *batch, m, k) @ operand(g.either, *[(), (3,)][seed % 5 == 0], k, n)
     y = y + g.either(n) + g.input(*y.shape)
     activation = [g.b.relu, g.b.gelu, g.b.identity][seed // 3 % 3]
-    assert g.check(activation(y), threads=1 + seed % 4)["cpu.MatMul"] == 1
+    assert g.check(activation(y), threads=1 + seed % 4)["fused.MatMul"] == 1
 
 
 @pytest.mark.parametrize("seed", range(90))
@@ -197,7 +197,7 @@ def test_max_pool_chooses_among_ties_and_nans_as_the_reference_does():
 def test_the_slope_of_gelu(approximate):
     g = Graph()
     x = g.feed(np.linspace(-20, 20, 4001, dtype="f"))
-    assert g.check(g.b.op("GeluSlope", [x], approximate=approximate)) == {"cpu.Elementwise": 1}
+    assert g.check(g.b.op("GeluSlope", [x], approximate=approximate)) == {"fused.Elementwise": 1}
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (70, 2, 130)])
@@ -335,7 +335,7 @@ def test_a_fused_chain_broadcasts(other):
     x, y = g.input(5, 7, 300), g.input(*other)
     mask = g.feed(np.asarray(g.array(*other) > 0))
     chosen = g.b.where(g.b.logical_and(g.b.greater(x, y), mask), x * y, g.b.tanh(x - 1))
-    assert g.check(chosen, g.b.less(x + x, y)) == {"cpu.Elementwise": 2}
+    assert g.check(chosen, g.b.less(x + x, y)) == {"fused.Elementwise": 2}
 
 
 def test_a_chain_longer_than_the_registers_is_cut():
@@ -343,7 +343,7 @@ def test_a_chain_longer_than_the_registers_is_cut():
     x = g.input(1000)
     for _ in range(40):
         x = g.b.tanh(x + g.input(1000))
-    assert 2 < g.check(x)["cpu.Elementwise"] < 10
+    assert 2 < g.check(x)["fused.Elementwise"] < 10
 
 
 # Rewrites: each builds a graph that it must take, or given `miss`, one that it must leave.
@@ -426,7 +426,7 @@ def test_only_narrower_floats_compute_in_float32(dtype, fast):
     sample = Sample(dtype)
     model = sample.build(sample.input(5, 40) @ sample.b.constant(sample.array(40, 3)))
     sample.assert_same_results(model, "compute-in-float32")
-    assert ("cpu.MatMul" in _core.op_counts(_core.lower(model))) == fast
+    assert ("fused.MatMul" in _core.op_counts(_core.lower(model))) == fast
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

@@ -186,7 +186,7 @@ def test_a_generated_chain_gives_the_bits_of_its_ops_one_by_one():
     b.output("y", b.where(b.greater(steps, 3), b.cast(steps, "float32"), row))
     model = b.build()
     assert _core.op_counts(_core.lower(model, device="cuda")).keys() <= {
-        "cuda.Elementwise",
+        "fused.Elementwise",
         "Constant",
     }
     fused = plait.Session(model, device="cuda")
@@ -223,8 +223,52 @@ def test_a_product_reads_transposes_and_halves_in_place(dtype):
     inputs = [normal(0, 5, 3, dtype=dtype), normal(1, 4, 5, dtype=dtype)]
     case = Case("Gemm", inputs, {"transA": True, "transB": True})
     counts = _core.op_counts(_core.lower(build(case).builder.build(), device="cuda"))
-    assert counts == {"cuda.MatMul": 1} | ({"Cast": 1} if dtype == np.float16 else {})
+    assert counts == {"fused.MatMul": 1} | ({"Cast": 1} if dtype == np.float16 else {})
     assert_agrees(case)
+
+
+def steps_that_agree_with_the_reference(b, y, **feeds):
+    b.output("y", y)
+    model = b.build()
+    expected = plait.Session(model, optimize=False).run(feeds)["y"]
+    result = plait.Session(model, device="cuda").run(feeds)["y"]
+    np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5)
+    counts = _core.op_counts(_core.lower(model, device="cuda"))
+    return {op: count for op, count in counts.items() if op != "Constant"}
+
+
+ACTIVATIONS = [
+    lambda b, y: b.relu(y),
+    lambda b, y: b.clip(y, -0.5, 1.0),
+    lambda b, y: b.sigmoid(y),
+    lambda b, y: b.tanh(y),
+    lambda b, y: b.leaky_relu(y, alpha=0.3),
+    lambda b, y: b.hard_sigmoid(y, alpha=0.3, beta=0.4),
+    lambda b, y: b.hard_swish(y),
+    lambda b, y: b.swish(y, alpha=1.5),
+    lambda b, y: b.gelu(y),
+    lambda b, y: b.gelu(y, approximate="tanh"),
+]
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("rows", [3, 1024], ids=["interpreted", "compiled"])
+def test_a_product_takes_its_epilogue(activation, rows):
+    b = plait.Builder()
+    x, skip = b.input("x", "float32", ["n", 5]), b.input("skip", "float32", ["n", 32])
+    y = x @ b.weight("w", normal(0, 5, 32)) * 0.5 + b.weight("bias", normal(1, 32)) + skip
+    feeds = {"x": normal(2, rows, 5), "skip": normal(3, rows, 32)}
+    assert steps_that_agree_with_the_reference(b, activation(b, y), **feeds) == {"fused.MatMul": 1}
+
+
+@pytest.mark.parametrize("chain", ["before", "after"])
+def test_an_epilogue_shares_its_pass_with_a_chain_beside_it(chain):
+    b = plait.Builder()
+    x = b.input("x", "float32", ["n", 5])
+    y = x @ b.weight("w", normal(0, 5, 5)) + b.weight("bias", normal(1, 5))
+    y = b.relu(y + b.sin(x)) if chain == "before" else b.relu(y) * x
+    steps = steps_that_agree_with_the_reference(b, y, x=normal(2, 3, 5))
+    assert steps == {"fused.MatMul": 1, "fused.Elementwise": 1}
 
 
 @pytest.mark.parametrize("op", ["MatMul", "Conv"])

@@ -1,8 +1,6 @@
-// The entry of libplait_cuda.so.
-#include "base/cuda_module.h"
+#include "ir/device_memory.h"
 #include "runtime/cuda/axes.h"
 #include "runtime/cuda/cuda_backend.h"
-#include "runtime/cuda/nccl_link.h"
 #include "runtime/cuda/rules.h"
 
 namespace plait::cuda {
@@ -29,7 +27,7 @@ void launch_copy(const Tensor& from, int64_t from_offset, Tensor& to, int64_t to
   });
 }
 
-class Module final : public CudaModule {
+class CudaMemory final : public DeviceMemory {
  public:
   Tensor allocate(DType dtype, Shape shape) override {
     if (!Queue::current()) require_device();
@@ -62,20 +60,13 @@ class Module final : public CudaModule {
     };
     Queue::current() ? work(Queue::current()->cuda_stream()) : outside_run(work);
   }
-
-  std::shared_ptr<const Backend> make_backend(const SessionOptions& options) override {
-    return cuda::make_backend(options);
-  }
-
-  std::unique_ptr<distributed::Link> make_link(distributed::Job& job) override {
-    return make_nccl_link(job);
-  }
 };
 
 }  // namespace
-}  // namespace plait::cuda
 
-extern "C" plait::CudaModule* plait_cuda_module() {
-  static plait::cuda::Module module;
-  return &module;
+DeviceMemory& memory() {
+  static CudaMemory only;
+  return only;
 }
+
+}  // namespace plait::cuda

@@ -1,10 +1,12 @@
-#include "runtime/cpu/rules.h"
+#include "patterns/fusion/fused_ops.h"
 
 #include <algorithm>
 
+#include "ir/axes.h"
 #include "ir/shape_context.h"
+#include "patterns/matching.h"
 
-namespace plait::cpu {
+namespace plait {
 
 bool is_ranked_float(const Value& value) {
   return fact_of(value).is_tensor() && value.dtype() == DType::Float32 && value.type().shape;
@@ -32,4 +34,20 @@ Dims shape_by_rule(std::string_view op, const Attributes& attrs,
   return *std::move(output.shape);
 }
 
-}  // namespace plait::cpu
+Dims ordered(const Dims& shape, const Attributes& attrs, std::string_view order) {
+  return attrs.has(order) ? permuted(shape, attrs.ints(order)) : shape;
+}
+
+std::optional<Value> absorb_transpose(const Value& value, Attributes& attrs, std::string_view order,
+                                      int inner_axes) {
+  const std::optional<NodeRef> transpose = producer(value, op::Transpose);
+  if (!transpose) return std::nullopt;
+  const int rank = value.rank();
+  const Ints combined =
+      permuted(permutation_of(*transpose), attrs.ints_or(order, first_axes(rank)));
+  if (!std::count(combined.end() - inner_axes, combined.end(), rank - 1)) return std::nullopt;
+  attrs.set(order, combined);
+  return transpose->input(0);
+}
+
+}  // namespace plait

@@ -1,23 +1,14 @@
-// The way into libplait_cuda.so, which is loaded when it is first needed.
+// Tensors in a CUDA device's memory.
 #pragma once
 
-#include <memory>
 #include <span>
 
 #include "plait/tensor.h"
 
 namespace plait {
 
-class Backend;
-struct SessionOptions;
-
-namespace distributed {
-class Job;
-class Link;
-}  // namespace distributed
-
 /// Inside a run, these calls join the run's stream. Outside one, they are complete on return.
-class CudaModule {
+class DeviceMemory {
  public:
   struct Axis {
     int64_t size;
@@ -31,16 +22,13 @@ class CudaModule {
   /// Copies between strided views, of which `to` lies on the device. The innermost axis is first.
   virtual void copy_strided(const Tensor& from, int64_t from_offset, Tensor& to, int64_t to_offset,
                             std::span<const Axis> axes) = 0;
-  virtual std::shared_ptr<const Backend> make_backend(const SessionOptions& options) = 0;
-  /// Every rank of the job calls this.
-  virtual std::unique_ptr<distributed::Link> make_link(distributed::Job& job) = 0;
 
  protected:
-  ~CudaModule() = default;
+  ~DeviceMemory() = default;
 };
 
-/// Throws an error that says why, if the module cannot be loaded.
-CudaModule& cuda_module();
+/// assembly/ provides it. Throws an error that says why, if the CUDA module cannot be loaded.
+DeviceMemory& device_memory();
 
 /// Whether a device can hold such elements. Strings and complex numbers stay on the host.
 bool fits_device(DType dtype);

@@ -1,23 +1,24 @@
-#include "runtime/cpu/product/epilogue.h"
+#include "patterns/fusion/epilogue.h"
 
 #include <algorithm>
 
 #include "builder/scope.h"
+#include "patterns/fusion/translation.h"
 #include "patterns/matching.h"
-#include "runtime/cpu/elementwise/elementwise.h"
-#include "runtime/cpu/rules.h"
+#include "patterns/op_handles.h"
 
-namespace plait::cpu {
+namespace plait {
 namespace {
 
 // The product that makes the value, if it has no activation yet and nothing else reads it.
 std::optional<NodeRef> open_product(const Rewriter& b, const Value& value) {
   const std::optional<NodeRef> node = b.used_once(value) ? producer(value) : std::nullopt;
-  if (!node || value.dtype() != DType::Float32 || node->attrs().has("activation"))
+  if (!node || value.dtype() != DType::Float32 || node->attrs().has(attr::activation))
     return std::nullopt;
-  const bool is_product = is_any_of(
-      *node, {"cpu.MatMul", "cpu.IntegerMatMul", "cpu.CodedMatMul", "cpu.Conv", "cpu.IntegerConv"});
-  return is_product ? node : std::nullopt;
+  const Signature& signature = op_of(*node).signature;
+  return signature.attribute(attr::activation) && signature.attribute(attr::function_floats)
+             ? node
+             : std::nullopt;
 }
 
 Results with_addend(Builder& b, const NodeRef& product, ProductInput position,
@@ -57,22 +58,22 @@ Replacement fuse_residual(Rewriter& b, const NodeRef& add) {
 
 Replacement fuse_activation(Rewriter& b, const NodeRef& node) {
   const std::optional<NodeRef> product = open_product(b, node.input(0));
-  const std::optional<simd::MapFunction> function = vector_function(node);
+  const std::optional<MapFunction> function = activation_function(node);
   if (!product || !function) return std::nullopt;
   Attributes attrs = product->attrs();
-  attrs.set("activation", node.op_name());
-  attrs.set("function", Floats{static_cast<double>(function->op), function->alpha, function->beta});
+  attrs.set(attr::activation, node.op_name());
+  attrs.set(attr::function_floats,
+            Floats{static_cast<double>(function->op), function->alpha, function->beta});
   return Scope::of(b).add(op_of(*product), product->inputs(), attrs,
                           {.name = node_of(*product).name});
 }
 
 }  // namespace
 
-simd::MapFunction activation_of(const Attributes& attrs, std::string_view name) {
+MapFunction activation_of(const Attributes& attrs, std::string_view name) {
   if (!attrs.has(name)) return {};
   const Floats& parts = attrs.floats(name);
-  return {static_cast<simd::MapOp>(parts[0]), static_cast<float>(parts[1]),
-          static_cast<float>(parts[2])};
+  return {static_cast<MapOp>(parts[0]), static_cast<float>(parts[1]), static_cast<float>(parts[2])};
 }
 
 void finish_product_shape(ShapeContext& c, Dims shape) {
@@ -87,13 +88,21 @@ void finish_product_shape(ShapeContext& c, Dims shape) {
   c.set_shape(0, std::move(shape));
 }
 
-void add_epilogues(Rules& rules) {
-  rules.fusions.push_back({"fuse-bias", {"Add"}, fuse_bias});
-  rules.fusions.push_back({"fuse-residual", {"Add"}, fuse_residual});
-  rules.fusions.push_back({"fuse-activation",
-                           {"Relu", "Clip", "LeakyRelu", "Gelu", "Sigmoid", "Tanh", "Swish",
-                            "HardSigmoid", "HardSwish"},
-                           fuse_activation});
+std::optional<MapProgram> epilogue_program(const NodeRef& product) {
+  MapProgram program;
+  MapProgram::Register y = program.input(0, DType::Float32);
+  for (const ProductInput addend : {Bias, Residual}) {
+    if (product.input(addend))
+      y = program.apply(MapOp::Add, y, program.input(addend, DType::Float32));
+  }
+  if (product.attrs().has(attr::activation)) program.apply(activation_of(product.attrs()), y);
+  return program.computation_count() > 0 ? std::optional(program) : std::nullopt;
 }
 
-}  // namespace plait::cpu
+void add_epilogue_patterns(PatternSet& set) {
+  set.push_back({"fuse-bias", {op::Add}, fuse_bias});
+  set.push_back({"fuse-residual", {op::Add}, fuse_residual});
+  set.push_back({"fuse-activation", activation_ops(), fuse_activation});
+}
+
+}  // namespace plait

@@ -1,4 +1,4 @@
-#include "base/cuda_module.h"
+#include "assembly/cuda_module.h"
 
 #include <dlfcn.h>
 
@@ -38,22 +38,8 @@ CudaModule& cuda_module() {
   return *module;
 }
 
-bool fits_device(DType dtype) {
-  return is_float(dtype) || is_integer(dtype) || dtype == DType::Bool;
-}
-
-Tensor to_cuda(const Tensor& tensor) {
-  if (tensor.is_cuda()) return tensor;
-  require(tensor.kind() == Kind::Tensor && fits_device(tensor.dtype()),
-          "a CUDA device cannot hold {}", tensor);
-  Tensor copy = cuda_module().allocate(tensor.dtype(), tensor.shape());
-  cuda_module().copy(tensor, copy);
-  return copy;
-}
-
-Tensor uninitialized_beside(const Tensor& other, Shape shape) {
-  if (other.is_cuda()) return cuda_module().allocate(other.dtype(), std::move(shape));
-  return Tensor::uninitialized(other.dtype(), std::move(shape));
+DeviceMemory& device_memory() {
+  return cuda_module().memory;
 }
 
 }  // namespace plait

@@ -1,11 +1,12 @@
-#include "runtime/plan/sides.h"
+#include "runtime/backend/placement.h"
 
 #include <algorithm>
 
-#include "base/cuda_module.h"
 #include "builder/inference.h"
 #include "builder/scope.h"
+#include "ir/device_memory.h"
 #include "ir/survey.h"
+#include "runtime/backend/device.h"
 
 namespace plait {
 namespace {
@@ -19,113 +20,131 @@ bool is_small(const Fact& fact) {
 }
 
 bool reads_sizes(const Op& op) {
-  return op.name() == "Shape" || op.name() == "Size" || op.name() == "DimValues";
+  return op.is(op::Shape) || op.is(op::Size) || op.is(op::DimValues);
 }
 
 bool is_control_flow(const Op& op) {
-  return op.name() == "If" || op.name() == "Loop" || op.name() == "Scan" || op.name() == "Call";
+  return op.is(op::If) || op.is(op::Loop) || op.is(op::Scan) || op.is(op::Call);
 }
 
 // How many of its first inputs decide whether a body runs, and how often.
 size_t condition_count(const Op& op) {
-  if (op.name() == "Loop") return 2;
-  return op.name() == "If" ? 1 : 0;
+  if (op.is(op::Loop)) return 2;
+  return op.is(op::If) ? 1 : 0;
 }
 
-NodeSides all_on(Side side, NodeRole role, const Node& node) {
-  return {role, std::vector(node.inputs.size(), side), side};
+NodePlacement all_on(Placement placement, NodeRole role, const Node& node) {
+  return {role, std::vector(node.inputs.size(), placement), placement};
 }
 
-}  // namespace
+class DevicePlacer final : public Placer {
+ public:
+  DevicePlacer(const Graph& graph, const DeviceBackend& device);
 
-SideChooser::SideChooser(const Graph& graph, const DeviceBackend& device)
+  NodePlacement place(const NodeRef& node) override;
+  Placement placement_of(ValueId value) const override { return placements_[value]; }
+
+ private:
+  NodePlacement placement_of_node(const NodeRef& node) const;
+  NodePlacement place_view(const Node& node) const;
+  NodePlacement place_control_flow(const Node& node) const;
+  bool is_shape_arithmetic(const Node& node) const;
+
+  const Graph& graph_;
+  const DeviceBackend& device_;
+  std::vector<Placement> placements_;
+  /// The small values that follow from shapes and constants alone.
+  std::vector<bool> is_size_;
+};
+
+DevicePlacer::DevicePlacer(const Graph& graph, const DeviceBackend& device)
     : graph_(graph),
       device_(device),
-      sides_(graph.values.size(), Side::Either),
+      placements_(graph.values.size(), Placement::Either),
       is_size_(graph.values.size()) {
-  for (ValueId value = 0; value < std::ssize(sides_); ++value) {
+  for (ValueId value = 0; value < std::ssize(placements_); ++value) {
     if (!is_constant(graph, value)) continue;
-    sides_[value] = Side::Host;
+    placements_[value] = Placement::Host;
     is_size_[value] = is_small(graph.fact(value));
   }
   for (const Graph::Input& input : graph.inputs) {
-    sides_[input.value] = Side::Either;
+    placements_[input.value] = Placement::Either;
     is_size_[input.value] = false;
   }
 }
 
-NodeSides SideChooser::choose(const NodeRef& ref) {
+NodePlacement DevicePlacer::place(const NodeRef& ref) {
   const Node& node = node_of(ref);
-  NodeSides chosen = sides_of(ref);
+  NodePlacement chosen = placement_of_node(ref);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (node.inputs[i] == kAbsent || node.op->reads_only_shape_of(i)) {
-      chosen.inputs[i] = Side::Either;
+      chosen.inputs[i] = Placement::Either;
       continue;
     }
     // Containers and strings are on the host already.
     const Fact& fact = graph_.fact(node.inputs[i]);
     const bool is_container = fact.kind == Kind::Sequence || fact.kind == Kind::Map;
-    if (is_container || fact.dtype == DType::String) chosen.inputs[i] = Side::Either;
+    if (is_container || fact.dtype == DType::String) chosen.inputs[i] = Placement::Either;
   }
   const bool views_size = node.op->has(Trait::View) && is_size_[node.inputs[0]];
   for (const ValueId output : node.outputs) {
-    sides_[output] = chosen.outputs;
+    placements_[output] = chosen.outputs;
     is_size_[output] = views_size || chosen.role == NodeRole::ShapeArithmetic;
   }
   return chosen;
 }
 
-NodeSides SideChooser::sides_of(const NodeRef& ref) const {
+NodePlacement DevicePlacer::placement_of_node(const NodeRef& ref) const {
   const Node& node = node_of(ref);
   const Op& op = *node.op;
-  if (op.has(Trait::View) && node.outputs.size() == 1) return sides_of_view(node);
-  if (is_control_flow(op)) return sides_of_control_flow(node);
-  if (is_shape_arithmetic(node)) return all_on(Side::Host, NodeRole::ShapeArithmetic, node);
+  if (op.has(Trait::View) && node.outputs.size() == 1) return place_view(node);
+  if (is_control_flow(op)) return place_control_flow(node);
+  if (is_shape_arithmetic(node)) return all_on(Placement::Host, NodeRole::ShapeArithmetic, node);
 
   if (const std::optional<DeviceSupport> support = device_.support(ref)) {
-    NodeSides sides = all_on(Side::Device, NodeRole::DeviceKernel, node);
+    NodePlacement placed = all_on(Placement::Device, NodeRole::BackendKernel, node);
     for (size_t i = 0; i < std::min<size_t>(node.inputs.size(), 64); ++i) {
-      if (support->host_inputs >> i & 1) sides.inputs[i] = Side::Host;
+      if (support->host_inputs >> i & 1) placed.inputs[i] = Placement::Host;
     }
-    if (op.has(Trait::MakesOutputs)) sides.outputs = Side::Either;
-    sides.recordable = support->recordable;
-    return sides;
+    if (op.has(Trait::MakesOutputs)) placed.outputs = Placement::Either;
+    placed.recordable = support->recordable;
+    return placed;
   }
   const bool decomposes = op.decomposition && (!op.reference_kernel || plait::fits_device(ref));
-  return decomposes ? all_on(Side::Either, NodeRole::Passing, node)
-                    : all_on(Side::Host, NodeRole::HostOp, node);
+  return decomposes ? all_on(Placement::Either, NodeRole::Passing, node)
+                    : all_on(Placement::Host, NodeRole::HostOp, node);
 }
 
-NodeSides SideChooser::sides_of_view(const Node& node) const {
+NodePlacement DevicePlacer::place_view(const Node& node) const {
   const ValueId viewed = node.inputs[0];
   const Fact& fact = graph_.fact(viewed);
   // A weight goes to the device once, where a view of it would go there in each run.
   const bool is_weight = is_constant(graph_, viewed) && fits_device(fact) && !is_size_[viewed];
-  NodeSides sides = all_on(Side::Host, NodeRole::Passing, node);
-  sides.inputs[0] = is_weight ? Side::Device : Side::Either;
-  sides.outputs = is_weight ? Side::Device : sides_[viewed];
-  return sides;
+  NodePlacement placed = all_on(Placement::Host, NodeRole::Passing, node);
+  placed.inputs[0] = is_weight ? Placement::Device : Placement::Either;
+  placed.outputs = is_weight ? Placement::Device : placements_[viewed];
+  return placed;
 }
 
 // What a body computes with goes to the device beforehand, rather than in each iteration. Counters
 // stay where they are, and a body has its own copy of each constant that it captures.
-NodeSides SideChooser::sides_of_control_flow(const Node& node) const {
+NodePlacement DevicePlacer::place_control_flow(const Node& node) const {
   const size_t first_capture = node.inputs.size() - node.captures;
-  NodeSides sides = all_on(Side::Either, NodeRole::Passing, node);
+  NodePlacement placed = all_on(Placement::Either, NodeRole::Passing, node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (node.inputs[i] == kAbsent) continue;
     const Fact& fact = graph_.fact(node.inputs[i]);
     const bool is_counter = !is_float(fact.dtype) && is_small(fact);
     if (i < std::min(condition_count(*node.op), first_capture)) {
-      sides.inputs[i] = Side::Host;
+      placed.inputs[i] = Placement::Host;
     } else if (fits_device(fact) && !is_counter && !(i >= first_capture && fact.value)) {
-      sides.inputs[i] = Side::Device;
+      placed.inputs[i] = Placement::Device;
     }
   }
-  return sides;
+  return placed;
 }
 
-bool SideChooser::is_shape_arithmetic(const Node& node) const {
+bool DevicePlacer::is_shape_arithmetic(const Node& node) const {
   if (reads_sizes(*node.op)) return true;
   if (!can_evaluate(*node.op)) return false;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -136,9 +155,20 @@ bool SideChooser::is_shape_arithmetic(const Node& node) const {
                              [&](ValueId output) { return is_small(graph_.fact(output)); });
 }
 
+}  // namespace
+
+NodePlacement Placer::place(const NodeRef& node) {
+  return {NodeRole::BackendKernel, std::vector(node.input_count(), Placement::Either),
+          Placement::Host};
+}
+
+std::unique_ptr<Placer> DeviceBackend::placer(const Graph& graph) const {
+  return std::make_unique<DevicePlacer>(graph, *this);
+}
+
 bool is_constant(const Graph& graph, ValueId value) {
   const int node = graph.values[value].producer;
-  return graph.fact(value).value && (node == kNoNode || graph.nodes[node].op->name() == "Constant");
+  return graph.fact(value).value && (node == kNoNode || graph.nodes[node].op->is(op::Constant));
 }
 
 bool fits_device(const NodeRef& node) {
@@ -151,12 +181,12 @@ std::vector<HostNode> host_nodes(const Graph& lowered, const DeviceBackend& devi
   Scope& scope = Scope::of(holder);
   const Graph& graph = scope.graph = lowered;
   const std::vector<bool> live = live_nodes(graph);
-  SideChooser chooser(graph, device);
+  DevicePlacer placer(graph, device);
   std::vector<HostNode> found;
   for (int i = 0; i < std::ssize(live); ++i) {
     const Node& node = graph.nodes[i];
-    if (!live[i] || node.op->name() == "Constant") continue;
-    const NodeRole role = chooser.choose(scope.node(i)).role;
+    if (!live[i] || node.op->is(op::Constant)) continue;
+    const NodeRole role = placer.place(scope.node(i)).role;
     if (role == NodeRole::HostOp || role == NodeRole::ShapeArithmetic) {
       found.push_back({node.op->name(), node.name, role == NodeRole::ShapeArithmetic});
     }
@@ -171,7 +201,7 @@ Strings host_ops(const DeviceBackend& device) {
   Strings names;
   for (const Op* op : registry().all()) {
     const bool computes = !op->has(Trait::View) && !is_control_flow(*op) && !reads_sizes(*op) &&
-                          op->name() != "Constant";
+                          !op->is(op::Constant);
     if (computes && !op->decomposition && !device.has_kernel(*op)) names.push_back(op->name());
   }
   return names;

@@ -1,0 +1,17 @@
+// fused.MatMul: a matrix product that reads transposed operands in place, with an epilogue.
+#pragma once
+
+#include "ir/op.h"
+#include "patterns/fusion/target.h"
+#include "patterns/rewriter.h"
+
+namespace plait {
+
+/// alpha * a @ b, with the operands' axes in `a_order` and `b_order`. The result has the type of a,
+/// unless `dtype` gives another.
+const Op& fused_matmul_op();
+
+/// These turn MatMul and Gemm into it, and take in the Transposes before and the factors after.
+void add_matmul_patterns(PatternSet& set, const FusionTarget& target);
+
+}  // namespace plait
