@@ -1,6 +1,6 @@
 // plait's matrix product beside oneDNN's, both with weights packed ahead of time. Each goes through
 // more weights than the caches hold, as a model's layers do. The two take turns.
-#include "runtime/cpu/product/gemm.h"
+#include "runtime/cpu/product/product.h"
 
 #include <fmt/format.h>
 
@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "plait/tensor.h"
+#include "runtime/cpu/product/weight_pool.h"
 
 namespace {
 
@@ -39,18 +40,19 @@ double seconds_of(const Run& run) {
 }
 
 Run with_plait(Problem& p) {
-  std::vector<std::shared_ptr<float>> weights;
+  std::vector<plait::cpu::PackedWeights> weights;
+  plait::cpu::WeightPool pool;
+  const plait::cpu::WeightPool::Use use(pool);
   for (int64_t i = 0; i < p.layers; ++i)
-    weights.push_back(plait::cpu::pack_weight({p.b.data<float>(), p.n, 1}, p.k, p.n));
+    weights.emplace_back(plait::cpu::WeightMatrix{{p.b.data<float>(), p.n, 1}, p.k, p.n});
   return [&p, weights] {
     for (const auto& packed : weights) {
       plait::cpu::multiply({.m = p.m,
                             .n = p.n,
                             .k = p.k,
                             .a = {p.a.data<float>(), p.k, 1},
-                            .packed_b = packed.get(),
-                            .c = p.c.data<float>(),
-                            .c_stride = p.n});
+                            .packed_b = packed,
+                            .epilogue = {p.c.data<float>(), p.n}});
     }
   };
 }

@@ -85,6 +85,10 @@ void finish_product_shape(ShapeContext& c, Dims shape) {
     require(may_equal(c.shape(Residual), shape), "{} cannot be added to the result {}",
             c.shape(Residual), shape);
   }
+  if (is_integer(c.dtype(Left))) {
+    const DType unquantized = c.has_input(SumScale) ? DType::Float32 : DType::Int32;
+    c.set_dtype(0, c.has_input(ResultZero) ? c.dtype(ResultZero) : unquantized);
+  }
   c.set_shape(0, std::move(shape));
 }
 

@@ -4,20 +4,34 @@
 #include <string_view>
 
 #include "patterns/fusion/map_program.h"
+#include "patterns/op_handles.h"
 #include "patterns/rewriter.h"
 #include "plait/op/shape_context.h"
 
 namespace plait {
 
-/// The first inputs of every op with an epilogue. It gives activation(product + bias + residual),
-/// where the bias lies along the last axis and the residual has the result's shape.
-enum ProductInput { Left, Right, Bias, Residual };
+/// The inputs of an op with an epilogue. It gives activation(product + bias + residual), where the
+/// bias lies along the last axis and the residual has the result's shape.
+enum ProductInput {
+  Left,
+  Right,
+  Bias,
+  Residual,
+  /// Of quantised operands. Only weights in blocks have scales of their own, one for each block.
+  LeftZero,
+  RightZero,
+  RightScale,
+  /// The sums of bytes, with this, are an int32 result; or with a SumScale they are the product.
+  IntegerBias,
+  SumScale,
+  /// With these two, the result is quantised.
+  ResultScale,
+  ResultZero,
+};
 
-/// An op whose signature has these attributes takes an epilogue, while its result is float32.
-constexpr std::string_view kEpilogueAttributes = "activation: string?, function: floats?";
-
-MapFunction activation_of(const Attributes& attrs, std::string_view name = "function");
-/// Checks the bias and residual against the result's shape, and sets it.
+MapFunction activation_of(const Attributes& attrs, std::string_view name = attr::function);
+/// Checks the bias and residual against the result's shape, and sets it. Also sets the type of
+/// a product of bytes.
 void finish_product_shape(ShapeContext& c, Dims shape);
 
 /// The node's epilogue, for a back end that applies it in a pass of its own. Input 0 is the

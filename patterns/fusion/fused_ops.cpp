@@ -17,12 +17,6 @@ bool all_ranked_floats(const NodeRef& node) {
                              [](const Value& input) { return !input || is_ranked_float(input); });
 }
 
-Op with_attributes_of(std::string_view registered, Op op) {
-  for (const AttributeSpec& spec : registry().get(registered).signature.attributes)
-    op.signature.attributes.push_back(spec);
-  return op;
-}
-
 Dims shape_by_rule(std::string_view op, const Attributes& attrs,
                    const std::vector<std::optional<Fact>>& inputs) {
   std::vector<const Fact*> pointers;

@@ -13,9 +13,6 @@ bool is_ranked_float(const Value& value);
 /// Whether that holds of every input that the node has.
 bool all_ranked_floats(const NodeRef& node);
 
-/// The op, which also takes the attributes of a registered one.
-Op with_attributes_of(std::string_view registered, Op op);
-
 /// The shape of output 0 of a registered op. A lowered op gets its checks this way.
 Dims shape_by_rule(std::string_view op, const Attributes& attrs,
                    const std::vector<std::optional<Fact>>& inputs);

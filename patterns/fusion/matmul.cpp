@@ -15,13 +15,13 @@ namespace {
 void matmul_shape(ShapeContext& c) {
   c.set_dtype(0, c.attrs().has(attr::dtype) ? c.attrs()[attr::dtype] : c.dtype(Left));
   const Fact a(DType::Float32, ordered(c.shape(Left), c.attrs(), attr::a_order));
-  const Fact b(DType::Float32, ordered(c.shape(Right), c.attrs(), attr::b_order));
+  const Fact b(DType::Float32, c.attrs().has(attr::bits)
+                                   ? Dims{c.attrs()[attr::depth], c.shape(Right)[0]}
+                                   : ordered(c.shape(Right), c.attrs(), attr::b_order));
   finish_product_shape(c, shape_by_rule(op::MatMul, {}, {a, b}));
 }
 
-Replacement lower_matmul(Rewriter& b, const NodeRef& node, const FusionTarget& target) {
-  if (!target.multiplies(node.output().dtype()) || !node.output().type().shape) return std::nullopt;
-  const Value left = node.input(0), right = node.input(1);
+Value add_matmul(Builder& b, const Value& left, const Value& right) {
   if (left.rank() >= 2 && right.rank() >= 2)
     return Scope::of(b).add(fused_matmul_op(), {left, right});
   // A vector is a matrix with one row or column, which the result then lacks.
@@ -33,20 +33,16 @@ Replacement lower_matmul(Rewriter& b, const NodeRef& node, const FusionTarget& t
   return b.squeeze(Scope::of(b).add(fused_matmul_op(), {rows, columns}), dropped);
 }
 
-// Taken before it is decomposed, which would make a transposed copy of its weight.
-Replacement lower_gemm(Rewriter& b, const NodeRef& node) {
-  if (!all_ranked_floats(node) || !node.output().type().shape) return std::nullopt;
-  const Attributes& given = node.attrs();
-  const double beta = given.real("beta");
-  if (node.input(2) && beta != 1) return std::nullopt;
-  Attributes attrs{{attr::alpha, given.real("alpha")}};
-  if (given.flag("transA")) attrs.set(attr::a_order, {1, 0});
-  if (given.flag("transB")) attrs.set(attr::b_order, {1, 0});
-  const Value result = Scope::of(b).add(fused_matmul_op(), {node.input(0), node.input(1)}, attrs);
-  return node.input(2) ? b.add(result, node.input(2)) : result;
+// A Gemm is taken before it is decomposed, which would make a transposed copy of its weight.
+Replacement lower_matmul(Rewriter& b, const NodeRef& node, const FusionTarget& target) {
+  const bool suits =
+      node.is(op::Gemm) ? all_ranked_floats(node) : target.multiplies(node.output().dtype());
+  if (!suits || !node.output().type().shape) return std::nullopt;
+  return add_fused_matmul(b, node, node.inputs());
 }
 
 Replacement read_transposes_in_place(Rewriter& b, const NodeRef& node, const FusionTarget& target) {
+  if (!is_float(node.input(Right).dtype())) return std::nullopt;
   std::vector<Value> inputs = node.inputs();
   Attributes attrs = node.attrs();
   const auto absorb = [&](Value& operand, std::string_view order) {
@@ -87,12 +83,23 @@ const Op& fused_matmul_op() {
   return op;
 }
 
+std::optional<Value> add_fused_matmul(Builder& b, const NodeRef& node,
+                                      const std::vector<Value>& inputs) {
+  if (node.is(op::MatMul)) return add_matmul(b, inputs[0], inputs[1]);
+  const Attributes& given = node.attrs();
+  if (node.input(2) && given[attr::beta] != 1) return std::nullopt;
+  Attributes attrs{{attr::alpha, given[attr::alpha]}};
+  if (given[attr::transA]) attrs.set(attr::a_order, {1, 0});
+  if (given[attr::transB]) attrs.set(attr::b_order, {1, 0});
+  const Value result = Scope::of(b).add(fused_matmul_op(), {inputs[0], inputs[1]}, attrs);
+  return node.input(2) ? b.add(result, inputs[2]) : result;
+}
+
 void add_matmul_patterns(PatternSet& set, const FusionTarget& target) {
   const auto for_target = [&](auto pattern) {
     return [=](Rewriter& b, const NodeRef& node) { return pattern(b, node, target); };
   };
-  set.push_back({"fast-matmul", {op::MatMul}, for_target(lower_matmul)});
-  set.push_back({"fast-matmul", {op::Gemm}, lower_gemm});
+  set.push_back({"fast-matmul", {op::MatMul, op::Gemm}, for_target(lower_matmul)});
   set.push_back({"transposes-as-views", {op::fused::MatMul}, for_target(read_transposes_in_place)});
   set.push_back({"fuse-scale", {op::Mul, op::Div}, fuse_scale});
 }

@@ -10,9 +10,10 @@
 #include "patterns/patterns.h"
 #include "runtime/cpu/elementwise/tile_program.h"
 #include "runtime/cpu/instruction_sets.h"
+#include "runtime/cpu/op_handles.h"
+#include "runtime/cpu/product/weight_format.h"
 #include "runtime/cpu/product/weight_pool.h"
 #include "runtime/cpu/rules.h"
-#include "runtime/cpu/simd/bfloat16.h"
 
 namespace plait::cpu {
 namespace {
@@ -21,10 +22,8 @@ const Rules& rules() {
   static const Rules all = [] {
     Rules rules;
     add_matmul(rules);
-    add_integer_matmul(rules);
-    add_integer_convolution(rules);
-    add_integer_epilogues(rules);
-    add_coded_matmul(rules);
+    add_integer_products(rules);
+    add_block_quantized_matmul(rules);
     add_quantization(rules);
     add_convolution(rules);
     add_inverted_residual(rules);
@@ -47,16 +46,24 @@ const Rules& rules() {
   return all;
 }
 
-bool may_dequantize(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+bool may_have_narrow_weights(const Graph& graph) {
+  const auto may_dequantize = [](const Node& node) {
     return node.op->has_bodies() || node.op->is(op::DequantizeLinear);
-  });
+  };
+  const auto is_half = [](const ValueInfo& value) {
+    return is_float(value.fact.dtype) && size_of(value.fact.dtype) == 2;
+  };
+  return std::ranges::any_of(graph.nodes, may_dequantize) ||
+         std::ranges::any_of(graph.values, is_half);
 }
 
+// Only float32 is rounded, so narrower floats are widened first.
 Replacement use_bfloat16(Rewriter& b, const NodeRef& node) {
-  if (node.attrs().has(attr::bfloat16)) return std::nullopt;
-  return Scope::of(b).add(op_of(node), node.inputs(),
-                          Attributes(node.attrs()).set(attr::bfloat16, true));
+  std::vector<Value> inputs = node.inputs();
+  if (node.attrs().has(attr::bfloat16) || !is_float(inputs[Right].dtype())) return std::nullopt;
+  if (inputs[Right].dtype() != DType::Float32)
+    inputs[Right] = b.constant(known_value(inputs[Right])->astype(DType::Float32));
+  return Scope::of(b).add(op_of(node), inputs, Attributes(node.attrs()).set(attr::bfloat16, true));
 }
 
 class CpuBackend final : public Backend {
@@ -68,7 +75,7 @@ class CpuBackend final : public Backend {
 
   Graph lower(Graph graph) const override {
     graph = simplify(std::exchange(graph, {}), disabled_);
-    if (may_dequantize(graph))
+    if (may_have_narrow_weights(graph))
       graph = rewrite(std::exchange(graph, {}), rules().opening, disabled_);
     PatternSet patterns = simplifying_patterns();
     patterns.insert(patterns.end(), rules().fusions.begin(), rules().fusions.end());
@@ -80,7 +87,7 @@ class CpuBackend final : public Backend {
     graph = rewrite(std::exchange(graph, {}), patterns, disabled_);
     PatternSet closing = rules().closing;
     if (in_bfloat16_)
-      closing.push_back({"bfloat16", {op::fused::MatMul, "cpu.Conv"}, use_bfloat16});
+      closing.push_back({"bfloat16", {op::fused::MatMul, op::cpu::Conv}, use_bfloat16});
     return rewrite(std::exchange(graph, {}), closing, disabled_);
   }
 

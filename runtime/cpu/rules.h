@@ -5,6 +5,7 @@
 #include "patterns/fusion/target.h"
 #include "plait/op/shape_context.h"
 #include "runtime/backend/rules.h"
+#include "runtime/cpu/op_handles.h"
 
 namespace plait::cpu {
 
@@ -15,10 +16,8 @@ constexpr const char* kVectorize = "vectorize";
 Strings vectorized_ops();
 
 void add_matmul(Rules& rules);
-void add_integer_matmul(Rules& rules);
-void add_integer_convolution(Rules& rules);
-void add_integer_epilogues(Rules& rules);
-void add_coded_matmul(Rules& rules);
+void add_integer_products(Rules& rules);
+void add_block_quantized_matmul(Rules& rules);
 void add_quantization(Rules& rules);
 void add_convolution(Rules& rules);
 void add_inverted_residual(Rules& rules);

@@ -11,13 +11,14 @@ namespace plait::cpu {
 /// pieces the size of a cache; whole tensors go in the run's scratch memory.
 class ThreadMemory {
  public:
-  float* floats(int64_t count) {
+  std::byte* bytes(int64_t count) {
     if (count > capacity_ || !memory_) {
-      memory_ = allocate(count * sizeof(float));
+      memory_ = allocate(count);
       capacity_ = count;
     }
-    return static_cast<float*>(memory_.get());
+    return static_cast<std::byte*>(memory_.get());
   }
+  float* floats(int64_t count) { return reinterpret_cast<float*>(bytes(count * sizeof(float))); }
 
  private:
   std::shared_ptr<void> memory_;

@@ -7,17 +7,19 @@
 #include "builder/scope.h"
 #include "ir/axes.h"
 #include "patterns/matching.h"
+#include "runtime/cpu/op_handles.h"
 #include "runtime/cpu/product/matrix_stack.h"
+#include "runtime/cpu/product/product.h"
 #include "runtime/cpu/rules.h"
+#include "runtime/cpu/simd/matrices.h"
 #include "runtime/cpu/simd/rows.h"
-#include "runtime/cpu/simd/tiles.h"
 #include "runtime/cpu/thread_memory.h"
 
 namespace plait::cpu {
 namespace {
 
 enum Input { Q, K, V, Bias, Keep };
-constexpr const char* kOrders[] = {"q_order", "k_order", "v_order"};
+constexpr AttributeHandle<Ints> kOrders[] = {attr::q_order, attr::k_order, attr::v_order};
 constexpr int64_t kQueriesAtOnce = 48;
 
 Ints inverse(const Ints& order) {
@@ -33,15 +35,12 @@ void attention_shape(ShapeContext& c) {
     const Dims shape = i <= V ? ordered(c.shape(i), c.attrs(), kOrders[i]) : c.shape(i);
     inputs[i] = Fact(c.dtype(i), shape);
   }
-  const Dims y = shape_by_rule("ScaledDotProductAttention", c.attrs(), inputs);
-  c.set_shape(0, ordered(y, c.attrs(), "y_order"));
+  const Dims y = shape_by_rule(op::ScaledDotProductAttention, c.attrs(), inputs);
+  c.set_shape(0, ordered(y, c.attrs(), attr::y_order));
 }
 
 const Op& attention_op() {
-  static const Op op =
-      Op("cpu.Attention<float32>(q, k, v, bias?, keep[bool]?; scale: float?, fill: float, "
-         "nan_to_zero: bool, q_order: ints?, k_order: ints?, v_order: ints?, y_order: ints?) -> y")
-          .shape(attention_shape);
+  static const Op op = Op(op::cpu::Attention).shape(attention_shape);
   return op;
 }
 
@@ -52,11 +51,11 @@ class AttentionKernel {
         q_(operand(c, Q)),
         k_(operand(c, K)),
         v_(operand(c, V)),
-        y_(c.output().shape(), inverse(c.attrs().ints_or("y_order", {})), batch_),
-        scale_(c.attrs().has("scale") ? c.attrs().real("scale")
-                                      : 1 / std::sqrt(std::max<double>(q_.columns, 1))),
-        fill_(c.attrs().real("fill")),
-        nan_to_zero_(c.attrs().flag("nan_to_zero")) {
+        y_(c.output().shape(), inverse(c.attrs().ints_or(attr::y_order, {})), batch_),
+        scale_(c.attrs().has(attr::scale) ? c.attrs()[attr::scale]
+                                          : 1 / std::sqrt(std::max<double>(q_.columns, 1))),
+        fill_(c.attrs()[attr::fill]),
+        nan_to_zero_(c.attrs()[attr::nan_to_zero]) {
     if (c.has_input(Bias)) bias_.emplace(c.input(Bias).shape(), Ints(), batch_);
     if (c.has_input(Keep)) keep_.emplace(c.input(Keep).shape(), Ints(), batch_);
   }
@@ -67,37 +66,33 @@ class AttentionKernel {
                          (q_.columns + v_.columns + 32) / 8;
     parallel_for(std::ssize(y_.offsets) * blocks, cost, [&](int64_t begin, int64_t end) {
       static thread_local ThreadMemory memory;
-      const int64_t keys = k_.rows, stride = packed_size(1, keys) + simd::kMaxLanes;
+      const int64_t keys = k_.rows, stride = simd::whole_vectors(keys) + simd::kMaxLanes;
       const bool packs = y_.rows > 2;
-      const int64_t keys_size = packs ? packed_size(k_.columns, keys) : 0;
-      const int64_t values_size = packs ? packed_size(keys, v_.columns) : 0;
-      float* packed_keys = memory.floats(keys_size + values_size + (kQueriesAtOnce + 1) * stride);
-      float* packed_values = packed_keys + keys_size;
-      float* scores = packed_values + values_size;
+      const int64_t keys_size = packs ? k_.columns * simd::whole_vectors(keys) : 0;
+      const int64_t values_size = packs ? keys * simd::whole_vectors(v_.columns) : 0;
+      float* spare = memory.floats(keys_size + values_size + (kQueriesAtOnce + 1) * stride);
+      float* scores = spare + keys_size + values_size;
+      Panels packed_keys{}, packed_values{};
       for (int64_t item = begin; item < end; ++item) {
         const int64_t head = item / blocks, block = item % blocks;
         const int64_t first = y_.rows * block / blocks,
                       rows = y_.rows * (block + 1) / blocks - first;
-        MatrixView transposed_keys = k_.view(c.input(K).data<float>(), head);
-        std::swap(transposed_keys.row_stride, transposed_keys.column_stride);
-        const MatrixView values = v_.view(c.input(V).data<float>(), head);
+        const MatrixView transposed_keys = k_.view(c.input(K), head).transposed();
+        const MatrixView values = v_.view(c.input(V), head);
         if (packs && (item == begin || block == 0)) {
-          pack(transposed_keys, k_.columns, keys, packed_keys);
-          pack(values, keys, v_.columns, packed_values);
+          packed_keys = pack(simd::float32_format(), {transposed_keys, k_.columns, keys}, spare);
+          packed_values =
+              pack(simd::float32_format(), {values, keys, v_.columns}, spare + keys_size);
         }
         // Masks may broadcast a single query, whose scores are then computed once.
         const bool is_single = q_.rows == 1;
-        MatrixView queries = q_.view(c.input(Q).data<float>(), head);
-        if (!is_single) queries.data += first * queries.row_stride;
         multiply({.m = is_single ? 1 : rows,
                   .n = keys,
                   .k = q_.columns,
-                  .a = queries,
+                  .a = q_.view(c.input(Q), head).from(is_single ? 0 : first, 0),
                   .b = transposed_keys,
-                  .packed_b = packs ? packed_keys : nullptr,
-                  .c = scores,
-                  .c_stride = stride,
-                  .alpha = scale_});
+                  .packed_b = packed_keys,
+                  .epilogue = {.y = scores, .stride = stride, .alpha = scale_}});
         for (int64_t i = 1; is_single && i < rows; ++i)
           std::copy_n(scores, keys, scores + i * stride);
         for (int64_t i = 0; i < rows; ++i) {
@@ -108,9 +103,9 @@ class AttentionKernel {
                   .k = keys,
                   .a = {scores, stride, 1},
                   .b = values,
-                  .packed_b = packs ? packed_values : nullptr,
-                  .c = c.output().data<float>() + y_.offsets[head] + first * y_.row_stride,
-                  .c_stride = y_.row_stride});
+                  .packed_b = packed_values,
+                  .epilogue = {c.output().data<float>() + y_.offsets[head] + first * y_.row_stride,
+                               y_.row_stride}});
       }
     });
   }
@@ -119,7 +114,7 @@ class AttentionKernel {
   static Shape batch_of(const KernelContext& c) {
     const Shape& stored = c.output().shape();
     Shape shape =
-        c.attrs().has("y_order") ? permuted(stored, inverse(c.attrs().ints("y_order"))) : stored;
+        c.attrs().has(attr::y_order) ? permuted(stored, inverse(c.attrs()[attr::y_order])) : stored;
     shape.resize(shape.size() - 2);
     return shape;
   }
@@ -180,26 +175,26 @@ Replacement read_transposes_in_place(Rewriter& b, const NodeRef& node) {
 
 // Transpose(attention) -> attention that writes each head where the transpose would put it.
 Replacement write_transposed(Rewriter& b, const NodeRef& transpose) {
-  const std::optional<NodeRef> source = b.sole_producer(transpose.input(0), "cpu.Attention");
+  const std::optional<NodeRef> source = b.sole_producer(transpose.input(0), op::cpu::Attention);
   if (!source) return std::nullopt;
   const int rank = transpose.output().rank();
   const Ints order =
-      permuted(source->attrs().ints_or("y_order", first_axes(rank)), permutation_of(transpose));
+      permuted(source->attrs().ints_or(attr::y_order, first_axes(rank)), permutation_of(transpose));
   if (order.back() != rank - 1) return std::nullopt;
   return Scope::of(b).add(attention_op(), source->inputs(),
-                          Attributes(source->attrs()).set("y_order", order),
+                          Attributes(source->attrs()).set(attr::y_order, order),
                           {.name = node_of(*source).name});
 }
 
 }  // namespace
 
 void add_attention(Rules& rules) {
-  rules.lowered_ops.emplace_back("ScaledDotProductAttention");
-  rules.fusions.push_back({"fast-attention", {"ScaledDotProductAttention"}, lower_attention});
-  rules.fusions.push_back({"transposes-as-views", {"cpu.Attention"}, read_transposes_in_place});
-  rules.fusions.push_back({"transposes-as-views", {"Transpose"}, write_transposed});
+  rules.lowered_ops.emplace_back(op::ScaledDotProductAttention);
+  rules.fusions.push_back({"fast-attention", {op::ScaledDotProductAttention}, lower_attention});
+  rules.fusions.push_back({"transposes-as-views", {op::cpu::Attention}, read_transposes_in_place});
+  rules.fusions.push_back({"transposes-as-views", {op::Transpose}, write_transposed});
   rules.kernels.push_back(
-      {"cpu.Attention", [](const NodeRef&, std::vector<bool>&) { return attention_kernel; }});
+      {op::cpu::Attention, [](const NodeRef&, std::vector<bool>&) { return attention_kernel; }});
 }
 
 }  // namespace plait::cpu

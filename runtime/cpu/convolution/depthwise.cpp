@@ -1,25 +1,48 @@
 #include "runtime/cpu/convolution/depthwise.h"
 
-#include <cmath>
+#include <algorithm>
 
-#include "runtime/cpu/simd/tiles.h"
+#include "runtime/cpu/thread_memory.h"
 
 namespace plait::cpu {
 
-DepthwiseFilters::DepthwiseFilters(const Tensor& w, simd::MapFunction activation)
-    : activation_(activation) {
-  const int64_t channels = w.dim(0), taps = w.size() / channels;
-  weights_ = Tensor::uninitialized(DType::Float32, {taps, channels});
-  simd::transpose(w.data<float>(), taps, weights_.data<float>(), channels, channels, taps);
+bool DepthwiseFilters::suit(const Tensor& w, int64_t groups) {
+  // Floats hold short sums of integers exactly: 256 * 255 * 255 < 2^24.
+  constexpr int64_t kMostExactTaps = 256;
+  return groups > 1 && w.dim(0) == groups && w.dim(1) == 1 &&
+         (is_float(w.dtype()) || w.size() / groups <= kMostExactTaps);
 }
 
-void DepthwiseFilters::apply(const simd::WindowRun& run, const float* bias,
-                             const float* residual) const {
-  const bool clamps = activation_.op == simd::MapOp::Clamp && !residual;
-  simd::depthwise(run, weights_.data<float>(), bias, clamps ? activation_.alpha : -INFINITY,
-                  clamps ? activation_.beta : INFINITY);
-  if (residual) simd::add_in_place(run.y, residual, run.pixels * run.channels);
-  if (!clamps) simd::map_in_place(activation_, run.y, run.pixels * run.channels);
+DepthwiseFilters::DepthwiseFilters(const Tensor& w, const WeightMatrix& quantization) {
+  const int64_t channels = w.dim(0), taps = w.size() / channels;
+  const Tensor floats = w.astype(DType::Float32);
+  weights_ = Tensor::uninitialized(DType::Float32, {taps, channels});
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      weights_.data<float>()[tap * channels + channel] =
+          floats.data<float>()[channel * taps + tap] - quantization.zero_point(channel);
+    }
+  }
+}
+
+void DepthwiseFilters::apply(const simd::WindowRun& run, const Epilogue& epilogue) const {
+  const float* weights = weights_.data<float>();
+  if (epilogue.stays_float() && !epilogue.residual) {
+    const Epilogue e = epilogue.from(run.first_pixel, 0);
+    simd::depthwise(run, weights, e.bias, e.low(), e.high(), e.floats());
+    return e.activate(run.pixels, run.channels);
+  }
+  constexpr int64_t kPixelsAtOnce = 24;
+  static thread_local ThreadMemory memory;
+  float* sums = memory.floats(kPixelsAtOnce * run.channels);
+  for (int64_t done = 0; done < run.pixels; done += kPixelsAtOnce) {
+    simd::WindowRun part = run;
+    part.x += done * run.pixel_step;
+    part.pixels = std::min(kPixelsAtOnce, run.pixels - done);
+    simd::depthwise(part, weights, nullptr, -INFINITY, INFINITY, sums);
+    simd::finish({sums, run.channels}, epilogue.from(run.first_pixel + done, 0), part.pixels,
+                 run.channels);
+  }
 }
 
 }  // namespace plait::cpu

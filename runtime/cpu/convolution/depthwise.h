@@ -1,26 +1,24 @@
 #pragma once
 
-#include "plait/tensor.h"
-#include "runtime/cpu/simd/map.h"
+#include "runtime/cpu/product/epilogue.h"
+#include "runtime/cpu/product/weight_format.h"
 #include "runtime/cpu/simd/windows.h"
 
 namespace plait::cpu {
 
-/// The filters of a convolution that has one for each channel.
+/// The filters of a convolution that has one for each channel. They are few, and kept as floats.
 class DepthwiseFilters {
  public:
-  static bool suit(const Shape& w, int64_t groups) {
-    return groups > 1 && w[0] == groups && w[1] == 1;
-  }
-  DepthwiseFilters(const Tensor& w, simd::MapFunction activation);
+  static bool suit(const Tensor& w, int64_t groups);
+  /// Only the zero points of `quantization` count.
+  explicit DepthwiseFilters(const Tensor& w, const WeightMatrix& quantization = {});
 
-  /// The bias and the run's residual may be null.
-  void apply(const simd::WindowRun& run, const float* bias, const float* residual) const;
+  /// `epilogue` has a row for each pixel, as the run counts them.
+  void apply(const simd::WindowRun& run, const Epilogue& epilogue) const;
 
  private:
   /// [taps, channels].
   Tensor weights_;
-  simd::MapFunction activation_;
 };
 
 }  // namespace plait::cpu

@@ -1,59 +1,69 @@
 #include "runtime/cpu/convolution/direct_convolution.h"
 
-#include "runtime/cpu/product/bfloat16_gemm.h"
+#include "base/parallel.h"
 
 namespace plait::cpu {
 namespace {
 
-// For each group, a matrix with a row for each tap and input channel, and a column for each filter.
-std::vector<std::shared_ptr<float>> pack_filters(const Tensor& w, int64_t groups, bool rounds) {
-  const int64_t filters = w.dim(0), channels = w.dim(1), depth = w.size() / filters,
-                taps = depth / channels;
-  Tensor taps_first = w;
-  if (taps > 1) {
-    taps_first = Tensor::uninitialized(DType::Float32, w.shape());
-    parallel_for(filters, depth, [&](int64_t begin, int64_t end) {
-      for (int64_t f = begin; f < end; ++f) {
-        simd::transpose(w.data<float>() + f * depth, taps, taps_first.data<float>() + f * depth,
-                        channels, channels, taps);
+// From [filters, channels, taps] to [filters, taps, channels]. T has the size of an element.
+template <class T>
+Tensor with_taps_first(const Tensor& w, int64_t channels, int64_t taps) {
+  Tensor result = Tensor::uninitialized(w.dtype(), w.shape());
+  parallel_for(w.dim(0), channels * taps, [&](int64_t begin, int64_t end) {
+    T* to = static_cast<T*>(result.raw()) + begin * channels * taps;
+    for (int64_t filter = begin; filter < end; ++filter) {
+      const T* from = static_cast<const T*>(w.raw()) + filter * channels * taps;
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        for (int64_t channel = 0; channel < channels; ++channel) *to++ = from[channel * taps + tap];
       }
-    });
-  }
-  std::vector<std::shared_ptr<float>> packed;
-  for (int64_t first = 0; first < filters; first += filters / groups) {
-    packed.push_back((rounds ? pack_bfloat16_weight : pack_weight)(
-        {taps_first.data<float>() + first * depth, 1, depth}, depth, filters / groups));
-  }
-  return packed;
+    }
+  });
+  return result;
+}
+
+// A matrix with a row for each tap and input channel, and a column for each filter.
+PackedWeights pack_filters(const Tensor& w, int64_t groups, WeightMatrix matrix) {
+  matrix.columns = w.dim(0);
+  matrix.depth = w.size() / w.dim(0);
+  matrix.taps = matrix.depth / w.dim(1);
+  matrix.groups = groups;
+  auto* reorder = with_taps_first<uint32_t>;
+  if (size_of(w.dtype()) == 2) reorder = with_taps_first<uint16_t>;
+  if (size_of(w.dtype()) == 1) reorder = with_taps_first<uint8_t>;
+  const Tensor values = matrix.taps == 1 ? w : reorder(w, w.dim(1), matrix.taps);
+  matrix.values = {values.raw(), 1, matrix.depth, w.dtype()};
+  return PackedWeights(matrix);
 }
 
 }  // namespace
 
-DirectConvolution::DirectConvolution(const Tensor& w, int64_t groups, bool may_round)
-    : filters_(w.dim(0)),
+DirectConvolution::DirectConvolution(const Tensor& w, int64_t groups,
+                                     const WeightMatrix& quantization)
+    : groups_(groups),
+      filters_(w.dim(0) / groups),
       channels_(w.dim(1)),
-      depth_(w.size() / filters_),
-      rounds_(may_round && depth_ >= kLeastBFloat16Depth),
-      packed_(pack_filters(w, groups, rounds_)) {}
+      depth_(w.size() / w.dim(0)),
+      weights_(pack_filters(w, groups, quantization)) {}
 
-void DirectConvolution::run(const ImagePatches& image, const float* source, const float* bias,
-                            const float* residual, simd::MapFunction activation, float* y) const {
-  const int64_t groups = std::ssize(packed_);
-  const auto product = rounds_ ? multiply_bfloat16 : multiply;
-  parallel_for(groups, image.rows() * depth_, [&](int64_t begin, int64_t end) {
+ImagePatches DirectConvolution::patches_for(Window window, int64_t images, DType dtype) const {
+  return {std::move(window), images, groups_, PixelForm(weights_, dtype, channels_)};
+}
+
+void DirectConvolution::run(const ImagePatches& image, const void* x, uint8_t x_zero, void* scratch,
+                            const Epilogue& epilogue) const {
+  const PixelForm& form = image.form();
+  const std::byte* source = image.source(x, x_zero ^ sign_flip(form.dtype), scratch);
+  const int64_t rows = image.rows();
+  parallel_for(groups_, rows * depth_, [&](int64_t begin, int64_t end) {
     for (int64_t group = begin; group < end; ++group) {
-      const int64_t first = group * (filters_ / groups);
-      product({.m = image.rows(),
-               .n = filters_ / groups,
-               .k = depth_,
-               .a = {source + group * channels_},
-               .patches = &image.patches(),
-               .packed_b = packed_[group].get(),
-               .c = y + first,
-               .c_stride = filters_,
-               .bias = bias ? bias + first : nullptr,
-               .residual = residual ? residual + first : nullptr,
-               .activation = activation});
+      multiply({.m = rows,
+                .n = filters_,
+                .k = depth_,
+                .a = {.data = source + group * form.bytes, .dtype = form.dtype},
+                .patches = &image.patches(),
+                .a_zero = x_zero,
+                .packed_b = weights_.group(group, filters_),
+                .epilogue = epilogue.from(0, group * filters_)});
     }
   });
 }

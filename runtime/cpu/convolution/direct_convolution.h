@@ -1,25 +1,24 @@
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "runtime/cpu/convolution/image_patches.h"
 
 namespace plait::cpu {
 
-/// A convolution as the product of an image's patches and the filters.
+/// A convolution as the product of an image's patches and the filters, in any weight format.
 class DirectConvolution {
  public:
-  DirectConvolution(const Tensor& w, int64_t groups, bool may_round);
+  /// `w` is [filters, channels, taps...], and `quantization` says what its numbers stand for.
+  DirectConvolution(const Tensor& w, int64_t groups, const WeightMatrix& quantization);
 
-  /// `source` is what the patches count from. The bias and the residual may be null.
-  void run(const ImagePatches& image, const float* source, const float* bias, const float* residual,
-           simd::MapFunction activation, float* y) const;
+  ImagePatches patches_for(Window window, int64_t images, DType dtype) const;
+  /// `scratch` has the image's scratch_bytes(). See Product for the zero point.
+  void run(const ImagePatches& image, const void* x, uint8_t x_zero, void* scratch,
+           const Epilogue& epilogue) const;
 
  private:
-  int64_t filters_, channels_, depth_;
-  bool rounds_;
-  std::vector<std::shared_ptr<float>> packed_;
+  /// The filters and the channels are those of one group.
+  int64_t groups_, filters_, channels_, depth_;
+  PackedWeights weights_;
 };
 
 }  // namespace plait::cpu

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ops/nn/window.h"
-#include "runtime/cpu/product/gemm.h"
+#include "runtime/cpu/product/product.h"
 
 namespace plait::cpu {
 
@@ -9,18 +9,22 @@ namespace plait::cpu {
 /// whose columns go through the taps and then one group's channels.
 class ImagePatches {
  public:
-  ImagePatches(Window window, int64_t images, int64_t channels, int64_t groups);
+  ImagePatches(Window window, int64_t images, int64_t groups, const PixelForm& form);
 
   int64_t rows() const { return product(patches_.sizes); }
   const Patches& patches() const { return patches_; }
-  /// How many floats a padded copy takes; 0 if the window needs no padding.
-  int64_t padded_size() const;
-  /// What the offsets count from: x, or such a copy.
-  const float* source(const float* x, float* copy, float padding = 0) const;
+  const PixelForm& form() const { return form_; }
+
+  /// What source() needs; 0 if x can be read where it lies.
+  int64_t scratch_bytes() const;
+  /// What the patches lie in: x, or a padded copy of it in that form. Each byte of the padding is
+  /// `padding`, before it takes that form too.
+  const std::byte* source(const void* x, uint8_t padding, void* scratch) const;
 
  private:
   Window window_;
-  int64_t images_, channels_;
+  int64_t images_, groups_;
+  PixelForm form_;
   Shape padded_;
   Patches patches_;
 };

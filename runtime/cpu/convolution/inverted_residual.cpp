@@ -7,7 +7,8 @@
 #include "runtime/cpu/convolution/depthwise.h"
 #include "runtime/cpu/convolution/window_sweep.h"
 #include "runtime/cpu/layout/channels_last.h"
-#include "runtime/cpu/product/gemm.h"
+#include "runtime/cpu/op_handles.h"
+#include "runtime/cpu/product/product.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/thread_memory.h"
 
@@ -31,56 +32,45 @@ void block_shape(ShapeContext& c) {
           "x has {} channels, but the weights are {}", shape[1], c.shape(WideningWeights));
   shape[1] = c.shape(WideningWeights)[0];
   const Fact wide(DType::Float32, shape), filters(DType::Float32, c.shape(DepthwiseWeights));
-  shape = shape_by_rule("Conv", c.attrs(), {wide, filters});
+  shape = shape_by_rule(op::Conv, c.attrs(), {wide, filters});
   shape[1] = c.shape(Right)[0];
   finish_product_shape(c, channels_last(std::move(shape)));
 }
 
 const Op& block_op() {
-  static const std::string signature = message(
-      "cpu.InvertedResidual<float32>(x, w, bias?, residual?, widening_w?, widening_bias?, "
-      "depthwise_w?, depthwise_bias?; widening_function: floats?, depthwise_function: floats?, "
-      "{}) -> y",
-      kEpilogueAttributes);
-  static const Op op = with_attributes_of("Conv", Op(signature)).shape(block_shape);
+  static const Op op = Op(op::cpu::InvertedResidual).shape(block_shape);
   return op;
 }
 
 // A 1x1 convolution.
 struct Pointwise {
-  Pointwise(const Tensor& w, simd::MapFunction activation)
+  explicit Pointwise(const Tensor& w)
       : inputs(w.dim(1)),
         outputs(w.dim(0)),
-        packed(pack_weight({w.data<float>(), 1, inputs}, inputs, outputs)),
-        activation(activation) {}
+        weights({{w.raw(), 1, inputs, w.dtype()}, inputs, outputs}) {}
 
-  void run(const float* x, int64_t pixels, const float* bias, const float* residual,
-           float* y) const {
+  void run(const float* x, int64_t pixels, const Epilogue& epilogue) const {
     multiply({.m = pixels,
               .n = outputs,
               .k = inputs,
               .a = {x, inputs, 1},
-              .packed_b = packed.get(),
-              .c = y,
-              .c_stride = outputs,
-              .bias = bias,
-              .residual = residual,
-              .activation = activation});
+              .packed_b = weights,
+              .epilogue = epilogue});
   }
 
   int64_t inputs, outputs;
-  std::shared_ptr<float> packed;
-  simd::MapFunction activation;
+  PackedWeights weights;
 };
 
 class InvertedResidualKernel {
  public:
   InvertedResidualKernel(const NodeRef& node, std::vector<bool>& absorbed)
-      : widening_(*known_value(node.input(WideningWeights)),
-                  activation_of(node.attrs(), "widening_function")),
-        depthwise_(*known_value(node.input(DepthwiseWeights)),
-                   activation_of(node.attrs(), "depthwise_function")),
-        narrowing_(*known_value(node.input(Right)), activation_of(node.attrs())),
+      : widening_(*known_value(node.input(WideningWeights))),
+        depthwise_(*known_value(node.input(DepthwiseWeights))),
+        narrowing_(*known_value(node.input(Right))),
+        after_widening_(activation_of(node.attrs(), attr::widening_function)),
+        after_depthwise_(activation_of(node.attrs(), attr::depthwise_function)),
+        after_narrowing_(activation_of(node.attrs())),
         channels_(widening_.outputs) {
     absorbed[WideningWeights] = absorbed[DepthwiseWeights] = absorbed[Right] = true;
   }
@@ -101,19 +91,40 @@ class InvertedResidualKernel {
   }
 
  private:
+  void widen(const KernelContext& c, int64_t first, int64_t pixels, float* wide) const {
+    widening_.run(c.input(Left).data<float>() + first * widening_.inputs, pixels,
+                  {.y = wide,
+                   .stride = channels_,
+                   .bias = floats_or_null(c, WideningBias),
+                   .activation = after_widening_});
+  }
+
+  auto filter_into(const KernelContext& c, float* filtered) const {
+    const Epilogue epilogue{.y = filtered,
+                            .stride = channels_,
+                            .bias = floats_or_null(c, DepthwiseBias),
+                            .activation = after_depthwise_};
+    return [this, epilogue](const simd::WindowRun& run) { depthwise_.apply(run, epilogue); };
+  }
+
+  void narrow(const KernelContext& c, const float* filtered, int64_t first, int64_t pixels) const {
+    const Epilogue epilogue{.y = c.output().raw(),
+                            .stride = narrowing_.outputs,
+                            .bias = floats_or_null(c, Bias),
+                            .residual = floats_or_null(c, Residual),
+                            .activation = after_narrowing_};
+    narrowing_.run(filtered, pixels, epilogue.from(first, 0));
+  }
+
   void run_whole(const KernelContext& c, const WindowSweep& sweep) const {
     const int64_t pixels = c.input(Left).size() / widening_.inputs;
     const int64_t output_pixels = c.output().size() / narrowing_.outputs;
     auto* wide = static_cast<float*>(
         c.scratch(product(Shape{pixels + output_pixels, channels_, sizeof(float)})));
     float* filtered = wide + pixels * channels_;
-    widening_.run(c.input(Left).data<float>(), pixels, floats_or_null(c, WideningBias), nullptr,
-                  wide);
-    const float* bias = floats_or_null(c, DepthwiseBias);
-    sweep.run(wide, filtered,
-              [&](const simd::WindowRun& run) { depthwise_.apply(run, bias, nullptr); });
-    narrowing_.run(filtered, output_pixels, floats_or_null(c, Bias), floats_or_null(c, Residual),
-                   c.output().data<float>());
+    widen(c, 0, pixels, wide);
+    sweep.run(wide, filter_into(c, filtered));
+    narrow(c, filtered, 0, output_pixels);
   }
 
   // Rows are counted through all images. The wide ones lie in a ring as high as the window.
@@ -124,49 +135,46 @@ class InvertedResidualKernel {
     static thread_local ThreadMemory memory;
     float* ring = memory.floats((ring_rows * width + w.output[1]) * channels_);
     float* filtered = ring + ring_rows * width * channels_;
-    const float* bias = floats_or_null(c, DepthwiseBias);
+    const auto filter = filter_into(c, filtered);
     int64_t next_row = 0;
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       const int64_t image_start = line / w.output[0] * height;
       const int64_t top = line % w.output[0] * w.strides[0] - w.pads_begin[0];
       next_row = std::max(next_row, image_start + std::clamp<int64_t>(top, 0, height));
-      for (; next_row < image_start + std::min(top + w.extent(0), height); ++next_row) {
-        widening_.run(c.input(Left).data<float>() + next_row * width * widening_.inputs, width,
-                      floats_or_null(c, WideningBias), nullptr,
-                      ring + next_row % ring_rows * width * channels_);
-      }
-      sweep.run_line(line, {0, w.output[1]}, ring, ring_rows, filtered,
-                     [&](const simd::WindowRun& run) { depthwise_.apply(run, bias, nullptr); });
-      const int64_t at = line * w.output[1] * narrowing_.outputs;
-      narrowing_.run(filtered, w.output[1], floats_or_null(c, Bias),
-                     floats_or_null(c, Residual, at), c.output().data<float>() + at);
+      for (; next_row < image_start + std::min(top + w.extent(0), height); ++next_row)
+        widen(c, next_row * width, width, ring + next_row % ring_rows * width * channels_);
+      sweep.run_line(line, {0, w.output[1]}, ring, ring_rows, 0, filter);
+      narrow(c, filtered, line * w.output[1], w.output[1]);
     }
   }
 
   Pointwise widening_;
   DepthwiseFilters depthwise_;
   Pointwise narrowing_;
+  simd::MapFunction after_widening_, after_depthwise_, after_narrowing_;
   int64_t channels_;
 };
 
 bool is_pointwise(const NodeRef& conv) {
   const Shape& w = known_value(conv.input(Right))->shape();
   const Attributes& attrs = conv.attrs();
-  return w.size() == 4 && w[2] == 1 && w[3] == 1 && attrs.integer("group") == 1 &&
-         attrs.ints_or("strides", {1, 1}) == Ints{1, 1} &&
-         attrs.ints_or("pads", Ints(4)) == Ints(4);
+  return w.size() == 4 && w[2] == 1 && w[3] == 1 && attrs[attr::group] == 1 &&
+         attrs.ints_or(attr::strides, {1, 1}) == Ints{1, 1} &&
+         attrs.ints_or(attr::pads, Ints(4)) == Ints(4);
 }
 
 Replacement fuse_block(Rewriter& b, const NodeRef& narrowing) {
   const auto source_of = [&](const NodeRef& conv) {
-    const std::optional<NodeRef> source = b.sole_producer(conv.input(Left), "cpu.Conv");
-    return source && !source->input(Residual) ? source : std::nullopt;
+    const std::optional<NodeRef> source = b.sole_producer(conv.input(Left), op::cpu::Conv);
+    return source && !source->input(Residual) && is_ranked_float(source->input(Left))
+               ? source
+               : std::nullopt;
   };
   const std::optional<NodeRef> depthwise = source_of(narrowing);
   const std::optional<NodeRef> widening = depthwise ? source_of(*depthwise) : std::nullopt;
   if (!widening || !is_pointwise(narrowing) || !is_pointwise(*widening)) return std::nullopt;
-  if (!DepthwiseFilters::suit(known_value(depthwise->input(Right))->shape(),
-                              depthwise->attrs().integer("group")))
+  if (!DepthwiseFilters::suit(*known_value(depthwise->input(Right)),
+                              depthwise->attrs()[attr::group]))
     return std::nullopt;
   const Dims wide = widening->output().shape();
   if (wide[1].is_constant() && wide[2].is_constant() &&
@@ -175,15 +183,16 @@ Replacement fuse_block(Rewriter& b, const NodeRef& narrowing) {
 
   Attributes attrs;
   for (const auto& [name, value] : depthwise->attrs()) {
-    if (std::ranges::count(registry().get("Conv").signature.attributes, name, &AttributeSpec::name))
+    if (std::ranges::count(registry().get(op::Conv).signature.attributes, name,
+                           &AttributeSpec::name))
       attrs.set(name, value);
   }
-  const auto take_function = [&](const NodeRef& conv, const char* name) {
-    if (conv.attrs().has("function")) attrs.set(name, conv.attrs().floats("function"));
+  const auto take_function = [&](const NodeRef& conv, AttributeName name) {
+    if (conv.attrs().has(attr::function)) attrs.set(name, conv.attrs()[attr::function_floats]);
   };
-  take_function(*widening, "widening_function");
-  take_function(*depthwise, "depthwise_function");
-  take_function(narrowing, "function");
+  take_function(*widening, attr::widening_function);
+  take_function(*depthwise, attr::depthwise_function);
+  take_function(narrowing, attr::function);
   return Scope::of(b).add(block_op(),
                           {widening->input(Left), narrowing.input(Right), narrowing.input(Bias),
                            narrowing.input(Residual), widening->input(Right), widening->input(Bias),
@@ -194,9 +203,9 @@ Replacement fuse_block(Rewriter& b, const NodeRef& narrowing) {
 }  // namespace
 
 void add_inverted_residual(Rules& rules) {
-  rules.closing.push_back({"fuse-inverted-residual", {"cpu.Conv"}, fuse_block});
+  rules.closing.push_back({"fuse-inverted-residual", {op::cpu::Conv}, fuse_block});
   rules.kernels.push_back(
-      {"cpu.InvertedResidual", [](const NodeRef& node, std::vector<bool>& absorbed) -> Kernel {
+      {op::cpu::InvertedResidual, [](const NodeRef& node, std::vector<bool>& absorbed) -> Kernel {
          return InvertedResidualKernel(node, absorbed);
        }});
 }

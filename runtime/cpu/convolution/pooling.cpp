@@ -6,6 +6,7 @@
 #include "ops/nn/window_runs.h"
 #include "runtime/cpu/convolution/window_sweep.h"
 #include "runtime/cpu/layout/channels_last.h"
+#include "runtime/cpu/op_handles.h"
 #include "runtime/cpu/rules.h"
 
 namespace plait::cpu {
@@ -13,12 +14,11 @@ namespace {
 
 void max_pool_shape(ShapeContext& c) {
   const Fact x(DType::Float32, channels_first(c.shape(0)));
-  c.set_shape(0, channels_last(shape_by_rule("MaxPool", c.attrs(), {x})));
+  c.set_shape(0, channels_last(shape_by_rule(op::MaxPool, c.attrs(), {x})));
 }
 
 const Op& max_pool_op() {
-  static const Op op =
-      with_attributes_of("MaxPool", Op("cpu.MaxPool<float32>(x) -> y")).shape(max_pool_shape);
+  static const Op op = Op(op::cpu::MaxPool).shape(max_pool_shape);
   return op;
 }
 
@@ -27,8 +27,10 @@ void max_pool_kernel(KernelContext& c) {
   const auto& sweep = state_for_shapes<WindowSweep>(c, [&] {
     return WindowSweep(pool_window(c.attrs(), channels_first(x.shape())), x.dim(0), x.dim(-1));
   });
-  sweep.run(x.data<float>(), c.output().data<float>(),
-            [](const simd::WindowRun& run) { simd::max_pool(run); });
+  float* y = c.output().data<float>();
+  sweep.run(x.data<float>(), [=](const simd::WindowRun& run) {
+    simd::max_pool(run, y + run.first_pixel * run.channels);
+  });
 }
 
 // A number that is larger for the element that a window should choose: the largest, and of equal
@@ -52,7 +54,7 @@ void plain_max_pool_kernel(KernelContext& c) {
   const Window window = pool_window(c.attrs(), x.shape());
   const int64_t inputs = product(window.input), outputs = product(window.output),
                 step = window.strides.back();
-  if (inputs > INT32_MAX) return run_reference(registry().get("MaxPool"), c);
+  if (inputs > INT32_MAX) return run_reference(registry().get(op::MaxPool), c);
   const std::vector<WindowRun> runs = window_runs(window);
   float* y = c.output().data<float>();
   int64_t* indices = c.output_count() > 1 ? c.output(1).data<int64_t>() : nullptr;
@@ -93,11 +95,11 @@ Replacement lower_max_pool(Rewriter& b, const NodeRef& node) {
 }  // namespace
 
 void add_pooling(Rules& rules) {
-  rules.fusions.push_back({"channels-last", {"MaxPool"}, lower_max_pool});
-  rules.kernels.push_back({"cpu.MaxPool", always(max_pool_kernel)});
-  rules.kernels.push_back({"MaxPool", always(plain_max_pool_kernel), [](const NodeRef& node) {
+  rules.fusions.push_back({"channels-last", {op::MaxPool}, lower_max_pool});
+  rules.kernels.push_back({op::cpu::MaxPool, always(max_pool_kernel)});
+  rules.kernels.push_back({op::MaxPool, always(plain_max_pool_kernel), [](const NodeRef& node) {
                              return all_ranked_floats(node) &&
-                                    node.attrs().integer("storage_order") == 0;
+                                    node.attrs()[attr::storage_order] == 0;
                            }});
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/parallel.h"
 #include "ops/nn/window_runs.h"
-#include "runtime/cpu/product/gemm.h"
+#include "runtime/cpu/product/product.h"
 
 namespace plait::cpu {
 namespace {
@@ -105,8 +105,7 @@ void UnfoldedConvolution::output(const float* x, const float* w, float* y, Kerne
             .k = depth_,
             .a = {used_weights(w, memory.weights), depth_, 1},
             .b = {memory.unfolded, pixels_, 1},
-            .c = memory.output,
-            .c_stride = pixels_});
+            .epilogue = {memory.output, pixels_}});
   for_each_output([&](int64_t in_y, int64_t in_matrix) { y[in_y] = memory.output[in_matrix]; });
 }
 
@@ -119,8 +118,7 @@ void UnfoldedConvolution::input_gradient(const float* dy, const float* w, float*
             .k = filters_,
             .a = {memory.output, 1, pixels_},
             .b = {used_weights(w, memory.weights), depth_, 1},
-            .c = memory.unfolded,
-            .c_stride = depth_});
+            .epilogue = {memory.unfolded, depth_}});
   fill_zeros(dx, images_ * channels_ * input_plane_);
   for_each_link(true, [&](int64_t from, int64_t to) { dx[to] += memory.unfolded[from]; });
 }
@@ -135,8 +133,7 @@ void UnfoldedConvolution::weight_gradient(const float* dy, const float* x, float
             .k = pixels_,
             .a = {memory.output, pixels_, 1},
             .b = {memory.unfolded, depth_, 1},
-            .c = uses_all_taps() ? dw : memory.weights,
-            .c_stride = depth_});
+            .epilogue = {uses_all_taps() ? dw : memory.weights, depth_}});
   if (uses_all_taps()) return;
   const int64_t used = std::ssize(used_taps_);
   parallel_for(filters_, channels_ * taps_, [&](int64_t begin, int64_t end) {

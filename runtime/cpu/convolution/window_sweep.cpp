@@ -53,19 +53,18 @@ WindowSweep::WindowSweep(Window window, int64_t images, int64_t channels)
   }
 }
 
-void WindowSweep::run(const float* x, float* y, Callback<const simd::WindowRun&> visit) const {
+void WindowSweep::run(const float* x, Callback<const simd::WindowRun&> visit) const {
   const int64_t width = window_.output.back();
   const int64_t cost = channels_ * std::min<int64_t>(product(window_.kernel), 1 << 20) / 4 + 1;
   parallel_for(images_ * product(window_.output), cost, [&](int64_t begin, int64_t end) {
     for (int64_t line = begin / width; line * width < end; ++line) {
-      run_line(line, {begin - line * width, end - line * width}, x, INT64_MAX,
-               y + line * width * channels_, visit);
+      run_line(line, {begin - line * width, end - line * width}, x, INT64_MAX, line * width, visit);
     }
   });
 }
 
-void WindowSweep::run_line(int64_t line, Range pixels, const float* x, int64_t ring_lines, float* y,
-                           Callback<const simd::WindowRun&> visit) const {
+void WindowSweep::run_line(int64_t line, Range pixels, const float* x, int64_t ring_lines,
+                           int64_t first_pixel, Callback<const simd::WindowRun&> visit) const {
   const Window& w = window_;
   const int last_axis = w.rank() - 1;
   static thread_local Taps outer, taps;
@@ -91,7 +90,7 @@ void WindowSweep::run_line(int64_t line, Range pixels, const float* x, int64_t r
            .taps = std::ssize(taps.inputs),
            .pixels = to - from,
            .channels = channels_,
-           .y = y + from * channels_});
+           .first_pixel = first_pixel + from});
   }
 }
 

@@ -7,9 +7,6 @@
 
 #include "base/parallel.h"
 #include "ir/axes.h"
-#include "patterns/fusion/epilogue.h"
-#include "runtime/cpu/product/gemm.h"
-#include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/winograd.h"
 #include "runtime/cpu/thread_memory.h"
 
@@ -28,8 +25,8 @@ int64_t tiles_along(int64_t size) {
   return pieces_for(size, kWinogradOutput);
 }
 
-int64_t tile_count(const Shape& y) {
-  return y[0] * tiles_along(y[1]) * tiles_along(y[2]);
+int64_t tile_count(int64_t images, int64_t height, int64_t width) {
+  return images * tiles_along(height) * tiles_along(width);
 }
 
 // Along one axis, a filter is a polynomial, and tap t its coefficient of p^t. The value at each
@@ -83,17 +80,15 @@ struct WinogradConvolution::Batch {
 
 bool WinogradConvolution::pays(const Shape& y) {
   // Tiles that hang over the edge are wasted in part: at least half must count.
-  const int64_t tiles = tile_count(y), pixels = y[0] * y[1] * y[2];
+  const int64_t tiles = tile_count(y[0], y[1], y[2]), pixels = y[0] * y[1] * y[2];
   return tiles >= kFewestTiles && 2 * pixels >= tiles * kWinogradOutput * kWinogradOutput;
 }
 
-WinogradConvolution::WinogradConvolution(const Tensor& w, DirectConvolution direct,
-                                         simd::MapFunction activation)
+WinogradConvolution::WinogradConvolution(const Tensor& w, DirectConvolution direct)
     : channels_(w.dim(1)),
       filters_(w.dim(0)),
-      activation_(activation),
       direct_(std::move(direct)),
-      tile_patches_(tile_window(), 1, channels_, 1),
+      tile_patches_(direct_.patches_for(tile_window(), 1, DType::Float32)),
       zeros_(channels_),
       gains_(channels_) {
   constexpr int kTaps = 9;
@@ -119,17 +114,18 @@ WinogradConvolution::WinogradConvolution(const Tensor& w, DirectConvolution dire
               .k = kTaps,
               .a = {mixture[0], kTaps, 1},
               .b = {w.data<float>(), 1, kTaps},
-              .c = transformed.data(),
-              .c_stride = pairs});
+              .epilogue = {transformed.data(), pairs}});
     for (int column = 0; column < kWinogradInput; ++column) {
-      weights_.push_back(
-          pack_weight({&transformed[column * pairs], 1, channels_}, channels_, filters_));
+      weights_.emplace_back(
+          WeightMatrix{{&transformed[column * pairs], 1, channels_}, channels_, filters_});
     }
   }
 }
 
-void WinogradConvolution::run(const KernelContext& c, const Window& window) const {
-  const int64_t tiles = tile_count(c.output().shape()), threads = thread_limit();
+void WinogradConvolution::run(const float* x, int64_t images, const Window& window,
+                              const Epilogue& epilogue) const {
+  const int64_t tiles = tile_count(images, window.output[0], window.output[1]),
+                threads = thread_limit();
   // Threads take whole batches of tiles if there are enough, and else share each stage of one.
   const int64_t takers = tiles >= threads * kTilesAtOnce / 2 ? threads : 1;
   const int64_t batches = pieces_for(tiles, takers * kTilesAtOnce) * takers;
@@ -142,9 +138,9 @@ void WinogradConvolution::run(const KernelContext& c, const Window& window) cons
       const Points inputs{memory.floats(count * kWinogradPoints * (in_stride + out_stride)),
                           in_stride};
       Batch batch{first, count, inputs, {inputs.at(count), out_stride}};
-      transform_input(c.input(Left).data<float>(), window, batch);
+      transform_input(x, window, batch);
       multiply_points(batch);
-      transform_output(c, window, batch);
+      transform_output(window, batch, epilogue);
     }
   });
 }
@@ -181,52 +177,49 @@ void WinogradConvolution::multiply_points(const Batch& batch) const {
   const int64_t cost = batch.tiles * channels_ * filters_ / 8;
   parallel_for(kWinogradPoints, cost, [&](int64_t begin, int64_t end) {
     for (int64_t point = begin; point < end; ++point) {
-      multiply({.m = batch.tiles,
-                .n = filters_,
-                .k = channels_,
-                .a = {batch.inputs.at(0, point), kWinogradPoints * batch.inputs.stride, 1},
-                .packed_b = weights_[point].get(),
-                .c = batch.products.at(0, point),
-                .c_stride = kWinogradPoints * batch.products.stride,
-                .next_packed_b = weights_[(point + 1) % kWinogradPoints].get()});
+      multiply(
+          {.m = batch.tiles,
+           .n = filters_,
+           .k = channels_,
+           .a = {batch.inputs.at(0, point), kWinogradPoints * batch.inputs.stride, 1},
+           .packed_b = weights_[point],
+           .upcoming = weights_[(point + 1) % kWinogradPoints].data,
+           .epilogue = {batch.products.at(0, point), kWinogradPoints * batch.products.stride}});
     }
   });
 }
 
-void WinogradConvolution::transform_output(const KernelContext& c, const Window& window,
-                                           const Batch& batch) const {
+void WinogradConvolution::transform_output(const Window& window, const Batch& batch,
+                                           const Epilogue& epilogue) const {
   const int64_t height = window.output[0], width = window.output[1];
-  const bool clamps = activation_.op == simd::MapOp::Clamp;
   parallel_for(batch.tiles, kWinogradPoints * filters_, [&](int64_t begin, int64_t end) {
     for (int64_t tile = begin; tile < end; ++tile) {
       const Place place(window, batch.first_tile + tile);
-      const int64_t at = ((place.image * height + place.top) * width + place.left) * filters_;
-      const simd::WinogradOutput out{.points = batch.products.at(tile),
-                                     .stride = batch.products.stride,
-                                     .channels = filters_,
-                                     .y = c.output().data<float>() + at,
-                                     .y_row_stride = width * filters_,
-                                     .rows = place.rows,
-                                     .columns = place.columns,
-                                     .bias = floats_or_null(c, Bias),
-                                     .residual = floats_or_null(c, Residual, at),
-                                     .low = clamps ? activation_.alpha : -INFINITY,
-                                     .high = clamps ? activation_.beta : INFINITY};
-      const bool is_direct = batch.is_direct[tile];
-      float* sums = batch.products.at(tile);
-      if (is_direct) {
-        direct_.run(tile_patches_, batch.inputs.at(tile), out.bias, nullptr, {}, sums);
-      } else {
-        simd::winograd_output(out);
-      }
-      for (int row = 0; row < out.rows && (is_direct || !clamps); ++row) {
-        const int64_t offset = row * out.y_row_stride, count = out.columns * filters_;
-        if (is_direct) {
-          std::copy_n(sums + row * kWinogradOutput * filters_, count, out.y + offset);
-          if (out.residual) simd::add_in_place(out.y + offset, out.residual + offset, count);
+      const Epilogue e = epilogue.from((place.image * height + place.top) * width + place.left, 0);
+      float* products = batch.products.at(tile);
+      if (batch.is_direct[tile]) {
+        static thread_local ThreadMemory memory;
+        direct_.run(tile_patches_, batch.inputs.at(tile), 0,
+                    memory.bytes(tile_patches_.scratch_bytes()), {products, filters_});
+        for (int row = 0; row < place.rows; ++row) {
+          simd::finish({products + row * kWinogradOutput * filters_, filters_},
+                       e.from(row * width, 0), place.columns, filters_);
         }
-        simd::map_in_place(activation_, out.y + offset, count);
+        continue;
       }
+      simd::winograd_output({.points = products,
+                             .stride = batch.products.stride,
+                             .channels = filters_,
+                             .y = e.floats(),
+                             .y_row_stride = width * filters_,
+                             .rows = place.rows,
+                             .columns = place.columns,
+                             .bias = e.bias,
+                             .residual = e.residual,
+                             .low = e.low(),
+                             .high = e.high()});
+      for (int row = 0; row < place.rows; ++row)
+        e.from(row * width, 0).activate(place.columns, filters_);
     }
   });
 }

@@ -1,10 +1,7 @@
 #pragma once
 
-#include <memory>
 #include <vector>
 
-#include "ir/kernel_context.h"
-#include "ops/nn/window.h"
 #include "runtime/cpu/convolution/direct_convolution.h"
 
 namespace plait::cpu {
@@ -15,24 +12,23 @@ class WinogradConvolution {
   /// Whether an output [N, H, W, C] has enough tiles to pay for reading those weights.
   static bool pays(const Shape& y);
   /// `direct` takes the tiles in which an outlier, an infinity or NaN would leave its windows.
-  WinogradConvolution(const Tensor& w, DirectConvolution direct, simd::MapFunction activation);
+  WinogradConvolution(const Tensor& w, DirectConvolution direct);
 
-  void run(const KernelContext& c, const Window& window) const;
+  void run(const float* x, int64_t images, const Window& window, const Epilogue& epilogue) const;
 
  private:
   struct Batch;
 
   void transform_input(const float* x, const Window& window, Batch& batch) const;
   void multiply_points(const Batch& batch) const;
-  void transform_output(const KernelContext& c, const Window& window, const Batch& batch) const;
+  void transform_output(const Window& window, const Batch& batch, const Epilogue& epilogue) const;
 
   int64_t channels_, filters_;
-  simd::MapFunction activation_;
   DirectConvolution direct_;
   /// The windows of one tile.
   ImagePatches tile_patches_;
   /// A matrix [channels, filters] for each point.
-  std::vector<std::shared_ptr<float>> weights_;
+  std::vector<PackedWeights> weights_;
   /// A pixel of padding.
   std::vector<float> zeros_;
   /// See simd::WinogradInput.

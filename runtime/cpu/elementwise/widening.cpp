@@ -6,7 +6,10 @@
 #include "builder/replay.h"
 #include "builder/scope.h"
 #include "patterns/fusion/elementwise.h"
+#include "patterns/fusion/matmul.h"
 #include "patterns/matching.h"
+#include "runtime/cpu/convolution/convolution.h"
+#include "runtime/cpu/product/packing.h"
 #include "runtime/cpu/rules.h"
 
 namespace plait::cpu {
@@ -26,6 +29,28 @@ Replacement compute_in_float32(Rewriter& b, const NodeRef& node) {
   for (size_t i = 0; i < results.size(); ++i)
     results[i] = as_type(b, results[i], node.output(i).dtype());
   return results;
+}
+
+// The same for a product, but constant weights stay as they are if a weight format holds them. A
+// matrix may also have been cast to float32 in the file.
+Replacement multiply_by_narrow_weights(Rewriter& b, const NodeRef& node) {
+  const DType dtype = node.output().dtype();
+  const bool is_conv = node.is(op::Conv);
+  std::vector<Value> inputs = node.inputs();
+  const std::optional<NodeRef> cast = producer(inputs[1], op::Cast);
+  const Value w = cast && dtype == DType::Float32 && !is_conv ? cast->input(0) : inputs[1];
+  if (!is_half(w) || !known_value(w) || known_value(w)->size() == 0) return std::nullopt;
+  if (!format_for({.values = {.dtype = w.dtype()}}) || !node.output().type().shape)
+    return std::nullopt;
+  if (!is_conv && w.rank() != 2) return std::nullopt;
+  inputs[1] = w;
+  for (size_t i = 0; i < inputs.size(); i += 2) {
+    if (inputs[i]) inputs[i] = as_type(b, inputs[i], DType::Float32);
+  }
+  const std::optional<Value> y =
+      is_conv ? convolve_channels_last(b, inputs, node.attrs()) : add_fused_matmul(b, node, inputs);
+  if (!y) return std::nullopt;
+  return as_type(b, *y, dtype);
 }
 
 // The Cast from float32 that makes the value.
@@ -62,6 +87,8 @@ Replacement only_round(Rewriter& b, const NodeRef& cast) {
 }  // namespace
 
 void add_widening(Rules& rules) {
+  rules.opening.push_back(
+      {"compute-in-float32", {op::MatMul, op::Gemm, op::Conv}, multiply_by_narrow_weights});
   rules.fusions.push_back(
       {"compute-in-float32",
        {op::MatMul, op::Gemm, op::Conv, op::ConvTranspose, op::ScaledDotProductAttention,

@@ -6,7 +6,7 @@
 #include "ir/axes.h"
 #include "patterns/matching.h"
 #include "runtime/cpu/rules.h"
-#include "runtime/cpu/simd/tiles.h"
+#include "runtime/cpu/simd/matrices.h"
 
 namespace plait::cpu {
 namespace {

@@ -3,9 +3,10 @@
 
 #include "base/parallel.h"
 #include "patterns/fusion/epilogue.h"
-#include "runtime/cpu/product/bfloat16_gemm.h"
-#include "runtime/cpu/product/gemm.h"
+#include "runtime/cpu/op_handles.h"
 #include "runtime/cpu/product/matrix_stack.h"
+#include "runtime/cpu/product/operands.h"
+#include "runtime/cpu/product/product.h"
 #include "runtime/cpu/rules.h"
 
 namespace plait::cpu {
@@ -14,55 +15,53 @@ namespace {
 class MatMulKernel {
  public:
   MatMulKernel(const NodeRef& node, std::vector<bool>& absorbed)
-      : a_order_(node.attrs().ints_or("a_order", {})),
-        b_order_(node.attrs().ints_or("b_order", {})),
-        alpha_(static_cast<float>(node.attrs().real("alpha"))),
+      : a_order_(node.attrs().ints_or(attr::a_order, {})),
+        b_order_(node.attrs().ints_or(attr::b_order, {})),
+        alpha_(static_cast<float>(node.attrs()[attr::alpha])),
         activation_(activation_of(node.attrs())),
-        may_round_(node.attrs().has("bfloat16")) {
-    const Tensor* weight = known_value(node.input(Right));
-    if (!weight || weight->rank() != 2 || weight->size() == 0) return;
-    const MatrixStack b(weight->shape(), b_order_, {});
-    may_round_ &= b.rows >= kLeastBFloat16Depth;
-    packed_ = (may_round_ ? pack_bfloat16_weight : pack_weight)(b.view(weight->data<float>(), 0),
-                                                                b.rows, b.columns);
-    absorbed[Right] = true;
+        may_round_(node.attrs().has(attr::bfloat16)) {
+    const Tensor* w = known_value(node.input(Right));
+    const bool has_blocks = node.attrs().has(attr::bits);
+    if (!w || (w->rank() != 2 && !has_blocks) || w->size() == 0) return;
+    WeightMatrix matrix = absorb_weights(node, absorbed);
+    if (has_blocks) {
+      matrix.values = {w->raw(), 1, w->size() / w->dim(0), w->dtype()};
+      matrix.depth = node.attrs()[attr::depth];
+      matrix.columns = w->dim(0);
+      matrix.bits = node.attrs()[attr::bits];
+      matrix.block_size = w->dim(2) * 8 / matrix.bits;
+    } else {
+      const MatrixStack b(w->shape(), b_order_, {});
+      matrix.values = b.view(*w, 0);
+      matrix.depth = b.rows;
+      matrix.columns = b.columns;
+    }
+    weights_.emplace(matrix);
   }
 
   void operator()(KernelContext& c) const {
     const Operands& operands = state_for_shapes<Operands>(c, [&] { return arrange(c); });
     const auto& [a, b] = operands;
-    const int64_t count = std::ssize(a.offsets), size = a.rows * b.columns;
-    // A right-hand operand that changes is rounded in each run, which enough rows must pay for.
-    constexpr int64_t kFewestRowsToRound = 32;
-    const bool pays = count == 1 && a.rows >= kFewestRowsToRound && b.rows >= kLeastBFloat16Depth;
-    const bool rounds = may_round_ && (packed_ || pays);
-    float* packed = packed_.get();
-    if (rounds && !packed) {
-      packed =
-          static_cast<float*>(c.scratch(packed_bfloat16_size(b.rows, b.columns) * sizeof(float)));
-      pack_bfloat16(b.view(c.input(Right).data<float>(), 0), b.rows, b.columns, packed);
-    }
-    const auto product = rounds ? multiply_bfloat16 : multiply;
+    Epilogue epilogue = epilogue_of(c, activation_);
+    epilogue.alpha = alpha_;
+    const int64_t count = std::ssize(a.offsets), columns = epilogue.stride;
+    const Panels packed = weights_ ? Panels(*weights_) : round_if_it_pays(c, operands);
     const auto multiply_range = [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        product({.m = a.rows,
-                 .n = b.columns,
-                 .k = a.columns,
-                 .a = a.view(c.input(Left).data<float>(), i),
-                 .b = packed ? MatrixView{} : b.view(c.input(Right).data<float>(), i),
-                 .packed_b = packed,
-                 .c = c.output().data<float>() + i * size,
-                 .c_stride = b.columns,
-                 .alpha = alpha_,
-                 .bias = floats_or_null(c, Bias),
-                 .residual = floats_or_null(c, Residual, i * size),
-                 .activation = activation_});
+        multiply({.m = a.rows,
+                  .n = columns,
+                  .k = a.columns,
+                  .a = a.view(c.input(Left), i),
+                  .a_zero = left_zero_of(c),
+                  .b = packed.format ? MatrixView{} : b.view(c.input(Right), i),
+                  .packed_b = packed,
+                  .epilogue = epilogue.from(i * a.rows, 0)});
       }
     };
     // Threads take whole products if there are enough to go round, and else share each.
     if (count == 1 || (count % thread_limit() != 0 && count < 4 * thread_limit()))
       return multiply_range(0, count);
-    parallel_for(count, (size + 64) * (a.columns + 8) / 8, multiply_range);
+    parallel_for(count, (a.rows * columns + 64) * (a.columns + 8) / 8, multiply_range);
   }
 
  private:
@@ -74,7 +73,7 @@ class MatMulKernel {
     const Tensor& a = c.input(Left);
     const Shape& b_shape = c.input(Right).shape();
     // Rows that lie one after another, against one matrix, are one product.
-    if (b_shape.size() == 2 && a_order_.empty()) {
+    if ((weights_ || b_shape.size() == 2) && a_order_.empty()) {
       const int64_t rows = product(std::span(a.shape()).first(a.rank() - 1));
       return {MatrixStack({rows, a.dim(-1)}, {}, {}), MatrixStack(b_shape, b_order_, {})};
     }
@@ -82,20 +81,34 @@ class MatMulKernel {
     return {MatrixStack(a.shape(), a_order_, batch), MatrixStack(b_shape, b_order_, batch)};
   }
 
+  // A right-hand operand that changes is packed in each run, which enough rows must pay for.
+  Panels round_if_it_pays(const KernelContext& c, const Operands& operands) const {
+    constexpr int64_t kFewestRows = 32;
+    const auto& [a, b] = operands;
+    if (!may_round_ || a.offsets.size() > 1 || a.rows < kFewestRows) return {};
+    const WeightMatrix matrix{.values = b.view(c.input(Right), 0),
+                              .depth = b.rows,
+                              .columns = b.columns,
+                              .may_round = true};
+    const WeightFormat& format = *format_for(matrix);
+    if (&format == &simd::float32_format()) return {};
+    return pack(format, matrix, c.scratch(packed_bytes(format, matrix)));
+  }
+
   Ints a_order_, b_order_;
   float alpha_;
   simd::MapFunction activation_;
   bool may_round_;
-  std::shared_ptr<float> packed_;
+  std::optional<PackedWeights> weights_;
 };
 
 }  // namespace
 
 void add_matmul(Rules& rules) {
-  rules.lowered_ops.insert(rules.lowered_ops.end(), {"MatMul", "Gemm"});
+  rules.lowered_ops.insert(rules.lowered_ops.end(), {op::MatMul, op::Gemm});
   add_matmul_patterns(rules.fusions, kTarget);
   rules.kernels.push_back(
-      {"fused.MatMul", [](const NodeRef& node, std::vector<bool>& absorbed) -> Kernel {
+      {op::fused::MatMul, [](const NodeRef& node, std::vector<bool>& absorbed) -> Kernel {
          return MatMulKernel(node, absorbed);
        }});
 }

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "plait/op/node.h"
-#include "runtime/cpu/product/gemm.h"
+#include "runtime/cpu/product/matrix.h"
 
 namespace plait::cpu {
 
@@ -14,8 +14,9 @@ struct MatrixStack {
   /// are). The axes before the last two are broadcast to `batch`.
   MatrixStack(const Shape& shape, const Ints& order, std::span<const int64_t> batch);
 
-  MatrixView view(const float* data, int64_t index) const {
-    return {data + offsets[index], row_stride, column_stride};
+  MatrixView view(const Tensor& x, int64_t index) const {
+    const auto* data = static_cast<const std::byte*>(x.raw());
+    return {data + offsets[index] * size_of(x.dtype()), row_stride, column_stride, x.dtype()};
   }
 
   /// A matrix that lacks an axis has one row or column.

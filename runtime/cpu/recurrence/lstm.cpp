@@ -5,7 +5,7 @@
 #include "base/parallel.h"
 #include "ir/axes.h"
 #include "ops/nn/recurrence.h"
-#include "runtime/cpu/product/gemm.h"
+#include "runtime/cpu/product/product.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/rows.h"
 
@@ -17,11 +17,12 @@ enum Output { Y, LastH, LastC };
 
 bool is_plain_lstm(const NodeRef& node) {
   const Attributes& attrs = node.attrs();
-  if (!is_ranked_float(node.output()) || node.input(Peepholes) || attrs.has("clip")) return false;
-  if (attrs.flag("input_forget") || attrs.integer("layout") != 0) return false;
-  const Strings names = attrs.has("activations") ? attrs.strings("activations") : Strings();
+  if (!is_ranked_float(node.output()) || node.input(Peepholes) || attrs.has(attr::clip))
+    return false;
+  if (attrs[attr::input_forget] || attrs[attr::layout] != 0) return false;
+  const Strings names = attrs.has(attr::activations) ? attrs[attr::activations] : Strings();
   for (size_t i = 0; i < names.size(); ++i) {
-    if (names[i] != (i % 3 == 0 ? "Sigmoid" : "Tanh")) return false;
+    if (names[i] != (i % 3 == 0 ? op::Sigmoid : op::Tanh)) return false;
   }
   const auto constant = [&](Input i) {
     return known_value(node.input(i)) && known_value(node.input(i))->size() > 0;
@@ -45,17 +46,18 @@ void advance(float* gates, float* h, float* cell, int64_t hidden) {
 class LstmKernel {
  public:
   LstmKernel(const NodeRef& node, std::vector<bool>& absorbed)
-      : reversed_(node.attrs().text("direction") == "reverse") {
+      : reversed_(node.attrs()[attr::direction] == "reverse") {
     const Tensor &w = *known_value(node.input(W)), &r = *known_value(node.input(R));
     directions_ = r.dim(0);
     hidden_ = r.dim(2);
     const int64_t gates = 4 * hidden_;
-    input_weights_ = pack_weight({w.data<float>(), 1, w.dim(2)}, w.dim(2), directions_ * gates);
+    input_weights_.emplace(
+        WeightMatrix{{w.data<float>(), 1, w.dim(2)}, w.dim(2), directions_ * gates});
     bias_.resize(directions_ * gates);
     const Tensor* bias = known_value(node.input(Bias));
     for (int64_t d = 0; d < directions_; ++d) {
-      recurrent_weights_.push_back(
-          pack_weight({r.data<float>() + d * gates * hidden_, 1, hidden_}, hidden_, gates));
+      recurrent_weights_.emplace_back(
+          WeightMatrix{{r.data<float>() + d * gates * hidden_, 1, hidden_}, hidden_, gates});
       for (int64_t half = 0; bias && half < 2; ++half) {
         simd::add_in_place(&bias_[d * gates], bias->data<float>() + (2 * d + half) * gates, gates);
       }
@@ -73,10 +75,8 @@ class LstmKernel {
               .n = width,
               .k = x.dim(2),
               .a = {x.data<float>(), x.dim(2), 1},
-              .packed_b = input_weights_.get(),
-              .c = sums,
-              .c_stride = width,
-              .bias = bias_.data()});
+              .packed_b = *input_weights_,
+              .epilogue = {.y = sums, .stride = width, .bias = bias_.data()}});
     parallel_for(directions_, steps * batch * hidden_ * hidden_, [&](int64_t begin, int64_t end) {
       for (int64_t d = begin; d < end; ++d) run_direction(c, d, sums + d * 4 * hidden_, lengths);
     });
@@ -96,10 +96,9 @@ class LstmKernel {
                 .n = std::min(piece, columns - left),
                 .k = hidden_,
                 .a = {h, hidden_, 1},
-                .packed_b = recurrent_weights_[d].get() + left * hidden_,
-                .c = gates + left,
-                .c_stride = directions_ * columns,
-                .residual = gates + left});
+                .packed_b = recurrent_weights_[d].from(left),
+                .epilogue = {
+                    .y = gates + left, .stride = directions_ * columns, .residual = gates + left}});
     }
   }
 
@@ -131,8 +130,8 @@ class LstmKernel {
 
   bool reversed_;
   int64_t directions_, hidden_;
-  std::shared_ptr<float> input_weights_;
-  std::vector<std::shared_ptr<float>> recurrent_weights_;
+  std::optional<PackedWeights> input_weights_;
+  std::vector<PackedWeights> recurrent_weights_;
   std::vector<float> bias_;
 };
 
@@ -142,7 +141,7 @@ void add_lstm(Rules& rules) {
   const auto make = [](const NodeRef& node, std::vector<bool>& absorbed) -> Kernel {
     return LstmKernel(node, absorbed);
   };
-  rules.kernels.push_back({"LSTM", make, is_plain_lstm});
+  rules.kernels.push_back({op::LSTM, make, is_plain_lstm});
 }
 
 }  // namespace plait::cpu

@@ -54,24 +54,15 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace plait::cpu::simd {
-
-HWY_EXPORT(add_column_sums);
-HWY_EXPORT(add_column_dots);
-HWY_EXPORT(map_columns);
-
-void add_column_sums(const Strip& strip, const float* a, float* sums) {
-  HWY_DYNAMIC_DISPATCH(add_column_sums)(strip, a, sums);
-}
-
-void add_column_dots(const Strip& strip, const float* a, const float* a_centres, const float* b,
-                     const float* b_centres, float* sums) {
-  HWY_DYNAMIC_DISPATCH(add_column_dots)(strip, a, a_centres, b, b_centres, sums);
-}
-
-void map_columns(const Strip& strip, const ColumnMap& map, const float* x, const float* other,
-                 float* y) {
-  HWY_DYNAMIC_DISPATCH(map_columns)(strip, map, x, other, y);
-}
-
+PLAIT_DISPATCH(void, add_column_sums, (const Strip& strip, const float* a, float* sums),
+               (strip, a, sums))
+PLAIT_DISPATCH(void, add_column_dots,
+               (const Strip& strip, const float* a, const float* a_centres, const float* b,
+                const float* b_centres, float* sums),
+               (strip, a, a_centres, b, b_centres, sums))
+PLAIT_DISPATCH(void, map_columns,
+               (const Strip& strip, const ColumnMap& map, const float* x, const float* other,
+                float* y),
+               (strip, map, x, other, y))
 }  // namespace plait::cpu::simd
 #endif

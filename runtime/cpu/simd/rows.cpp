@@ -150,49 +150,25 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace plait::cpu::simd {
-
-HWY_EXPORT(sum);
-HWY_EXPORT(centered_dot);
-HWY_EXPORT(sum_columns);
-HWY_EXPORT(softmax);
-HWY_EXPORT(masked_softmax);
-HWY_EXPORT(log_softmax);
-HWY_EXPORT(normalize);
-HWY_EXPORT(combine);
-
-void combine(const float* a, float a_factor, const float* b, float centre, float b_factor,
-             float shift, float* y, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(combine)(a, a_factor, b, centre, b_factor, shift, y, count);
-}
-
-float sum(const float* x, int64_t count) {
-  return HWY_DYNAMIC_DISPATCH(sum)(x, count);
-}
-
-float centered_dot(const float* a, float a_centre, const float* b, float b_centre, int64_t count) {
-  return HWY_DYNAMIC_DISPATCH(centered_dot)(a, a_centre, b, b_centre, count);
-}
-
-void sum_columns(const float* x, int64_t stride, int64_t rows, int64_t columns, float* y) {
-  HWY_DYNAMIC_DISPATCH(sum_columns)(x, stride, rows, columns, y);
-}
-
-bool softmax(const float* x, float* y, int64_t count) {
-  return HWY_DYNAMIC_DISPATCH(softmax)(x, y, count);
-}
-
-bool masked_softmax(float* x, const bool* keep, float fill, const float* bias, int64_t count) {
-  return HWY_DYNAMIC_DISPATCH(masked_softmax)(x, keep, fill, bias, count);
-}
-
-void log_softmax(const float* x, float* y, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(log_softmax)(x, y, count);
-}
-
-void normalize(const float* x, float centre, float factor, const float* scale, const float* bias,
-               float* y, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(normalize)(x, centre, factor, scale, bias, y, count);
-}
-
+PLAIT_DISPATCH(void, combine,
+               (const float* a, float a_factor, const float* b, float centre, float b_factor,
+                float shift, float* y, int64_t count),
+               (a, a_factor, b, centre, b_factor, shift, y, count))
+PLAIT_DISPATCH(float, sum, (const float* x, int64_t count), (x, count))
+PLAIT_DISPATCH(float, centered_dot,
+               (const float* a, float a_centre, const float* b, float b_centre, int64_t count),
+               (a, a_centre, b, b_centre, count))
+PLAIT_DISPATCH(void, sum_columns,
+               (const float* x, int64_t stride, int64_t rows, int64_t columns, float* y),
+               (x, stride, rows, columns, y))
+PLAIT_DISPATCH(bool, softmax, (const float* x, float* y, int64_t count), (x, y, count))
+PLAIT_DISPATCH(bool, masked_softmax,
+               (float* x, const bool* keep, float fill, const float* bias, int64_t count),
+               (x, keep, fill, bias, count))
+PLAIT_DISPATCH(void, log_softmax, (const float* x, float* y, int64_t count), (x, y, count))
+PLAIT_DISPATCH(void, normalize,
+               (const float* x, float centre, float factor, const float* scale, const float* bias,
+                float* y, int64_t count),
+               (x, centre, factor, scale, bias, y, count))
 }  // namespace plait::cpu::simd
 #endif

@@ -17,3 +17,10 @@
 
 // An array of vectors stays in registers only if every loop over it is unrolled.
 #define PLAIT_UNROLLED _Pragma("GCC unroll 8")
+
+// Defines a function that calls the one of the same name in the namespace of this CPU's target.
+#define PLAIT_DISPATCH(Result, name, parameters, arguments) \
+  HWY_EXPORT(name);                                         \
+  Result name parameters {                                  \
+    return HWY_DYNAMIC_DISPATCH(name) arguments;            \
+  }

@@ -20,6 +20,9 @@ using Vec = hn::Vec<Tag>;
 constexpr Tag kTag;
 constexpr hn::RebindToSigned<Tag> kIntTag;
 constexpr int64_t kLanes = hn::MaxLanes(kTag);
+/// A product's tile holds 6 rows of so many vectors of sums. With one row of B and an element of A,
+/// they must fit the registers: 32, or 16 before AVX-512.
+constexpr int kPanelVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 4;
 
 HWY_INLINE Vec splat(float x) {
   return hn::Set(kTag, x);

@@ -16,9 +16,9 @@ namespace {
 
 // Several pixels at once, so that they share each weight and hide one another's latency.
 template <int Pixels, class Fold>
-HWY_INLINE void fold_pixels(const WindowRun& run, int64_t first, const Fold& fold) {
+HWY_INLINE void fold_pixels(const WindowRun& run, int64_t first, const Fold& fold, float* y) {
   const float* x = run.x + first * run.pixel_step;
-  float* y = run.y + first * run.channels;
+  y += first * run.channels;
   const int64_t step = run.pixel_step, channels = run.channels, taps = run.taps;
   const int64_t* tap_offsets = run.tap_offsets;
   const int64_t* weight_offsets = run.weight_offsets;
@@ -41,11 +41,11 @@ HWY_INLINE void fold_pixels(const WindowRun& run, int64_t first, const Fold& fol
 }
 
 template <class Fold>
-HWY_INLINE void fold_run(const WindowRun& run, const Fold& fold) {
+HWY_INLINE void fold_run(const WindowRun& run, const Fold& fold, float* y) {
   int64_t p = 0;
-  for (; p + 6 <= run.pixels; p += 6) fold_pixels<6>(run, p, fold);
-  for (; p + 2 <= run.pixels; p += 2) fold_pixels<2>(run, p, fold);
-  if (p < run.pixels) fold_pixels<1>(run, p, fold);
+  for (; p + 6 <= run.pixels; p += 6) fold_pixels<6>(run, p, fold, y);
+  for (; p + 2 <= run.pixels; p += 2) fold_pixels<2>(run, p, fold, y);
+  if (p < run.pixels) fold_pixels<1>(run, p, fold, y);
 }
 
 struct WeightedSum {
@@ -74,13 +74,13 @@ struct Maximum {
 
 }  // namespace
 
-void depthwise(const WindowRun& run, const float* weights, const float* bias, float low,
-               float high) {
-  fold_run(run, WeightedSum{weights, bias, low, high});
+void depthwise(const WindowRun& run, const float* weights, const float* bias, float low, float high,
+               float* y) {
+  fold_run(run, WeightedSum{weights, bias, low, high}, y);
 }
 
-void max_pool(const WindowRun& run) {
-  fold_run(run, Maximum{});
+void max_pool(const WindowRun& run, float* y) {
+  fold_run(run, Maximum{}, y);
 }
 
 }  // namespace plait::cpu::simd::HWY_NAMESPACE
@@ -88,18 +88,10 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace plait::cpu::simd {
-
-HWY_EXPORT(depthwise);
-HWY_EXPORT(max_pool);
-
-void depthwise(const WindowRun& run, const float* weights, const float* bias, float low,
-               float high) {
-  HWY_DYNAMIC_DISPATCH(depthwise)(run, weights, bias, low, high);
-}
-
-void max_pool(const WindowRun& run) {
-  HWY_DYNAMIC_DISPATCH(max_pool)(run);
-}
-
+PLAIT_DISPATCH(void, depthwise,
+               (const WindowRun& run, const float* weights, const float* bias, float low,
+                float high, float* y),
+               (run, weights, bias, low, high, y))
+PLAIT_DISPATCH(void, max_pool, (const WindowRun& run, float* y), (run, y))
 }  // namespace plait::cpu::simd
 #endif

@@ -15,13 +15,16 @@ struct WindowRun {
   const int64_t* weight_offsets;
   int64_t taps;
   int64_t pixels, channels;
-  float* y;
+  /// Where the run starts in the output.
+  int64_t first_pixel;
 };
 
+// These write the run's pixels from y on.
+
 /// y = clamp(bias + the sum over the taps of x * w). The bias may be null.
-void depthwise(const WindowRun& run, const float* weights, const float* bias, float low,
-               float high);
+void depthwise(const WindowRun& run, const float* weights, const float* bias, float low, float high,
+               float* y);
 /// y = the maximum over the taps. NaN wins.
-void max_pool(const WindowRun& run);
+void max_pool(const WindowRun& run, float* y);
 
 }  // namespace plait::cpu::simd

@@ -141,17 +141,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace plait::cpu::simd {
-
-HWY_EXPORT(winograd_input);
-HWY_EXPORT(winograd_output);
-
-bool winograd_input(const WinogradInput& tile) {
-  return HWY_DYNAMIC_DISPATCH(winograd_input)(tile);
-}
-
-void winograd_output(const WinogradOutput& tile) {
-  HWY_DYNAMIC_DISPATCH(winograd_output)(tile);
-}
-
+PLAIT_DISPATCH(bool, winograd_input, (const WinogradInput& tile), (tile))
+PLAIT_DISPATCH(void, winograd_output, (const WinogradOutput& tile), (tile))
 }  // namespace plait::cpu::simd
 #endif

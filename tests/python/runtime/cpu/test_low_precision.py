@@ -1,5 +1,6 @@
-"""The CPU's kernels for bfloat16, for 8-bit integers and for block-coded weights."""
+"""The CPU's kernels for float16 and bfloat16, for 8-bit integers and for block-quantised weights."""
 
+import re
 import warnings
 
 import ml_dtypes
@@ -15,6 +16,13 @@ SIZES = [(1, 16, 1), (1, 801, 70), (2, 64, 64), (7, 33, 47), (40, 1700, 17), (31
 
 def lowered_ops(model):
     return _core.op_counts(_core.lower(model, ()))
+
+
+def weight_types(model):
+    """The element type of the weights of each product that runs."""
+    text = _core.lower(model, ()).to_text()
+    names = re.findall(r"(?:fused\.MatMul|cpu\.Conv)\(\S+, ([^,;)]+)", text)
+    return [re.search(rf"{re.escape(name)}: (\w+)", text)[1] for name in names]
 
 
 def assert_close(got, expected, tolerance=3e-6):
@@ -95,6 +103,65 @@ def test_bfloat16_warns_exactly_when_it_falls_back(monkeypatch):
     np.testing.assert_array_equal(y, x if warned else np.ones_like(x))
 
 
+# float16
+
+
+def assert_rounded_once(got, exact):
+    assert got.dtype == np.float16
+    np.testing.assert_allclose(got, exact, 2**-11, 1e-5 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("form", ["matmul", "gemm", "cast"])
+def test_float16_weights_stay_16_bit(size, form):
+    m, k, n = size
+    random = np.random.default_rng(k)
+    x, w, bias = (random.normal(size=s).astype("e") for s in [(m, k), (k, n), n])
+    b = plait.Builder()
+    left = b.input("x", "float32" if form == "cast" else "float16", ["rows", k])
+    if form == "gemm":
+        b.output("y", b.gemm(left, np.ascontiguousarray(w.T), bias, trans_b=True))
+    else:
+        b.output("y", left @ (b.cast(b.constant(w), "float32") if form == "cast" else w))
+    assert weight_types(b.build()) == ["float16"]
+    got = plait.Session(b.build()).run({"x": x.astype(left.dtype)})["y"]
+    exact = x.astype("d") @ w + (form == "gemm") * bias
+    (assert_close if form == "cast" else assert_rounded_once)(got, exact)
+
+
+@pytest.mark.parametrize(
+    ("channels", "kernel", "groups"), [(3, 7, 1), (170, 1, 1), (10, 3, 2), (38, 3, 38), (33, 3, 1)]
+)
+@pytest.mark.parametrize("side", [5, 20])
+def test_float16_convolution(channels, kernel, groups, side):
+    random = np.random.default_rng(0)
+    shapes = [(1, channels, side, side), (38, channels // groups, kernel, kernel), 38]
+    x, w, bias = (random.normal(size=s).astype("e") for s in shapes)
+    b = plait.Builder()
+    b.output("y", b.conv(b.input("x", "float16", x.shape), w, bias, pads=[1] * 4, group=groups))
+    assert weight_types(b.build()) == ["float16"]
+    operands = (torch.from_numpy(array.astype("d")) for array in (x, w, bias))
+    exact = torch.nn.functional.conv2d(*operands, padding=1, groups=groups).numpy()
+    assert_rounded_once(plait.Session(b.build()).run({"x": x})["y"], exact)
+
+
+def test_float16_weights_are_never_held_in_float32():
+    w = np.ones((1024, 1024), "e")
+    b = plait.Builder()
+    b.output("y", b.input("x", "float16", [1, 1024]) @ w)
+    session = plait.Session(b.build(), memory_limit=w.nbytes * 3 // 2)
+    np.testing.assert_array_equal(session.run({"x": w[:1]})["y"], 1024 * w[:1])
+
+
+def test_float16_weights_are_rounded_if_bfloat16_is_asked_for(bfloat16_cpu):
+    random = np.random.default_rng(0)
+    x, w = (random.normal(size=s).astype("e") for s in [(5, 40), (40, 7)])
+    b = plait.Builder()
+    b.output("y", b.input("x", "float16", x.shape) @ w)
+    got = plait.Session(b.build(), precision="bf16").run({"x": x})["y"]
+    assert_rounded_once(got, rounded(x.astype("f")) @ rounded(w.astype("f")))
+
+
 # 8-bit integers
 
 
@@ -117,7 +184,7 @@ def test_integer_products_are_exact(size, a_type, w_type, limit):
     left, zero = b.input("a", a_type, a.shape), b.input("zero", a_type, [])
     b.output("y", b.matmul_integer(left, w, zero, w_zero))
     b.output("plain", b.matmul_integer(left, w))
-    assert lowered_ops(b.build())["cpu.IntegerMatMul"] == 2
+    assert weight_types(b.build()) == [w_type] * 2
     got = plait.Session(b.build()).run({"a": a, "zero": a_zero})
     np.testing.assert_array_equal(got["y"], (a.astype(int) - a_zero) @ (w.astype(int) - w_zero))
     np.testing.assert_array_equal(got["plain"], a.astype(int) @ w.astype(int))
@@ -162,7 +229,7 @@ def test_the_qdq_form_runs_on_integers_if_its_scales_lie_along_the_result(axis, 
     b.output(
         "y", b.gemm(b.dequantize_linear(a, scale, zero), weights, np.ones(21, "f"), trans_b=True)
     )
-    assert ("cpu.IntegerMatMul" in lowered_ops(b.build())) == on_integers
+    assert weight_types(b.build()) == ["int8" if on_integers else "float32"]
     steps = np.clip(np.round(x / scale) + zero, -128, 127) - zero
     expected = steps * scale @ (w * np.expand_dims(w_scale, 1 - axis)).T + 1
     assert_close(plait.Session(b.build()).run({"x": x})["y"], expected)
@@ -174,6 +241,8 @@ def test_integer_convolutions_are_exact(seed):
     x_type, w_type = random.choice(["uint8", "int8"], 2).tolist()
     channels, kernel = int(random.choice([3, 8, 21, 200])), int(random.choice([1, 3]))
     groups, filters = (channels, channels) if seed % 4 == 0 else (1, 37)
+    if seed % 8 == 5:
+        groups, channels, filters = 3, 3 * channels, 3 * filters
     x = draw_bytes(random, x_type, (2, channels, 11, 14))
     w = draw_bytes(random, w_type, (filters, channels // groups, kernel, kernel), 64 << seed % 2)
     x_zero = draw_bytes(random, x_type, ())
@@ -191,7 +260,7 @@ def test_integer_convolutions_are_exact(seed):
             image, w, x_zero, w_zero, strides=[stride] * 2, pads=[pad] * 4, group=groups
         ),
     )
-    assert "cpu.IntegerConv" in lowered_ops(b.build())
+    assert weight_types(b.build()) == [w_type]
     operands = map(
         torch.from_numpy, (x.astype("d") - x_zero, w.astype("d") - w_zero.reshape(-1, 1, 1, 1))
     )
@@ -230,19 +299,20 @@ def test_a_quantised_network_stays_in_bytes_and_channels_last(form):
     b.output("y", layer(y, 9, 20))
     model = b.build()
     ops = lowered_ops(model)
-    assert (ops["cpu.IntegerConv"], ops["Transpose"], ops["QuantizeLinear"]) == (3, 2, 1)
+    assert (ops["Transpose"], ops["QuantizeLinear"]) == (2, 1)
+    assert weight_types(model) == ["int8"] * 3
     got, expected = (plait.Session(model, optimize=o).run({"x": x})["y"] for o in (True, False))
     assert len(np.unique(expected)) > 20
     np.testing.assert_array_equal(got, expected)
 
 
-# Block-coded weights
+# Block-quantised weights
 
 
-def packed(codes, bits):
+def packed(values, bits):
     if bits == 8:
-        return codes.astype("uint8")
-    even = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, codes.shape[-1] % 2)])
+        return values.astype("uint8")
+    even = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, values.shape[-1] % 2)])
     return (even[..., ::2] | even[..., 1::2] << 4).astype("uint8")
 
 
@@ -254,25 +324,26 @@ def test_matmul_n_bits(size, bits, block, zero_form):
     random = np.random.default_rng(k)
     blocks = -(-k // block)
     x, bias = random.normal(size=(m, k)).astype("f"), random.normal(size=n).astype("f")
-    codes, zeros = (random.integers(2**bits, size=s) for s in [(n, blocks, block), (n, blocks)])
+    values, zeros = (random.integers(2**bits, size=s) for s in [(n, blocks, block), (n, blocks)])
     scales = random.uniform(-1, 1, (n, blocks)).astype("f")
     given = {None: None, "packed": packed(zeros, bits), "float": zeros.astype("f")}[zero_form]
     b = plait.Builder()
-    inputs = [b.input("x", "float32", ["rows", k]), packed(codes, bits), scales, given, None, bias]
+    inputs = [b.input("x", "float32", ["rows", k]), packed(values, bits), scales, given, None, bias]
     y = b.op("com.microsoft.MatMulNBits", inputs, K=k, N=n, bits=bits, block_size=block)
     b.output("y", b.relu(y))
-    assert set(lowered_ops(b.build())) <= {"cpu.CodedMatMul", "Constant"}
-    centred = codes - (zeros[..., None] if zero_form else 2 ** (bits - 1))
+    assert set(lowered_ops(b.build())) <= {"fused.MatMul", "Constant"}
+    assert weight_types(b.build()) == ["uint8"]
+    centred = values - (zeros[..., None] if zero_form else 2 ** (bits - 1))
     product = x @ (centred * scales[..., None]).reshape(n, -1)[:, :k].T + bias
     got = plait.Session(b.build()).run({"x": x})["y"]
     np.testing.assert_allclose(got, np.maximum(product, 0), 0, 1e-5 * np.abs(product).max())
 
 
 @pytest.mark.parametrize("rows", [1, 3])
-def test_coded_weights_pass_an_infinity_on(rows):
-    codes = np.repeat([3, 12], 16).reshape(2, 1, 16)
+def test_block_quantised_weights_pass_an_infinity_on(rows):
+    values = np.repeat([3, 12], 16).reshape(2, 1, 16)
     b = plait.Builder()
-    inputs = [b.input("x", "float32", [rows, 16]), packed(codes, 4), np.ones(2, "f")]
+    inputs = [b.input("x", "float32", [rows, 16]), packed(values, 4), np.ones(2, "f")]
     b.output("y", b.op("com.microsoft.MatMulNBits", inputs, K=16, N=2, bits=4, block_size=16))
     x = np.ones((rows, 16), "f")
     x[0, 5] = np.inf
@@ -282,19 +353,19 @@ def test_coded_weights_pass_an_infinity_on(rows):
 @pytest.mark.parametrize(("dtype", "least"), [(ml_dtypes.int4, -8), (ml_dtypes.uint4, 0)])
 @pytest.mark.parametrize("has_zeros", [True, False])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_dequantised_4_bit_weights_stay_coded_if_blocks_lie_along_the_depth(
+def test_dequantised_4_bit_weights_stay_in_blocks_if_those_lie_along_the_depth(
     dtype, least, has_zeros, axis
 ):
     random = np.random.default_rng(0)
     per_block = np.roll((3, 70), axis)
     x, scales = random.normal(size=(5, 70)).astype("f"), random.random(per_block, "f")
-    codes, zeros = (random.integers(least, least + 16, s) for s in [(70, 70), per_block])
+    values, zeros = (random.integers(least, least + 16, s) for s in [(70, 70), per_block])
     b = plait.Builder()
     given = b.constant(zeros.astype(dtype)) if has_zeros else None
     w = b.dequantize_linear(
-        b.constant(codes.astype(dtype)), scales, given, axis=axis, block_size=32
+        b.constant(values.astype(dtype)), scales, given, axis=axis, block_size=32
     )
     b.output("y", b.input("x", "float32", x.shape) @ w)
-    assert ("cpu.CodedMatMul" in lowered_ops(b.build())) == (axis == 0)
+    assert weight_types(b.build()) == ["uint8" if axis == 0 else "float32"]
     zero, scale = (np.repeat(p, 32, axis)[:70, :70] for p in (zeros * has_zeros, scales))
-    assert_close(plait.Session(b.build()).run({"x": x})["y"], x @ ((codes - zero) * scale))
+    assert_close(plait.Session(b.build()).run({"x": x})["y"], x @ ((values - zero) * scale))

@@ -1,36 +1,24 @@
-#include "runtime/cpu/simd/tiles.h"
+#include "runtime/cpu/simd/matrices.h"
 
 #include <algorithm>
 
 #include "runtime/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "runtime/cpu/simd/tiles.cpp"
+#define HWY_TARGET_INCLUDE "runtime/cpu/simd/matrices.cpp"
 #include <hwy/foreach_target.h>
 
-#include "runtime/cpu/simd/tiles-inl.h"
+#include "runtime/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::simd::HWY_NAMESPACE {
-namespace {
-
-struct FloatMath {
-  static constexpr bool kHasFloatSums = true;
-  static HWY_INLINE Vec mul_add(Vec a, Vec b, Vec sums) { return hn::MulAdd(a, b, sums); }
-};
-
-}  // namespace
 
 int panel_width() {
   return kPanelVectors * kLanes;
 }
 
-int vector_lanes() {
-  return kLanes;
-}
-
-void multiply_panel(const PanelProduct& product) {
-  multiply_rows<FloatMath>(product);
+int64_t whole_vectors(int64_t count) {
+  return (count + kLanes - 1) & -kLanes;
 }
 
 void dot_products(const float* a, const float* b, int64_t b_stride, int64_t depth, int64_t columns,
@@ -56,16 +44,25 @@ void dot_products(const float* a, const float* b, int64_t b_stride, int64_t dept
   }
 }
 
-void copy_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
-               int64_t columns) {
-  for (int64_t i = 0; i < rows; ++i, from += from_stride, to += to_stride) {
-    for_each_vector(
-        columns, [&](int64_t j, int64_t lanes) HWY_ATTR { store(load(from + j, lanes), to + j); });
+void sum_bytes(const std::byte* const* rows, int64_t count, const int64_t* offsets,
+               int64_t segments, int64_t length, int32_t* sums) {
+  const hn::Repartition<uint8_t, Tag> bytes;
+  const hn::Repartition<uint64_t, Tag> totals;
+  for (int64_t i = 0; i < count; ++i) {
+    auto total = hn::Zero(totals);
+    for (int64_t segment = 0; segment < segments; ++segment) {
+      const auto* run = reinterpret_cast<const uint8_t*>(rows[i] + offsets[segment]);
+      for (int64_t k = 0; k < length; k += 4 * kLanes)
+        total = hn::Add(total, hn::SumsOf8(hn::LoadN(bytes, run + k, length - k)));
+    }
+    sums[i] = static_cast<int32_t>(hn::ReduceSum(totals, total));
   }
 }
 
-void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
-               int64_t columns) {
+void transpose(const void* source, int64_t from_stride, void* target, int64_t to_stride,
+               int64_t rows, int64_t columns) {
+  const auto* from = static_cast<const float*>(source);
+  auto* to = static_cast<float*>(target);
   const hn::FixedTag<float, 4> four;
   const auto block = [&](int64_t i, int64_t j) HWY_ATTR {
     const auto row = [&](int r)
@@ -91,7 +88,7 @@ void transpose(const float* from, int64_t from_stride, float* to, int64_t to_str
   }
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; ++j) {
-      to[j * to_stride + i] = from[i * from_stride + j];
+      hwy::CopyBytes<4>(from + i * from_stride + j, to + j * to_stride + i);
     }
   }
 }
@@ -101,40 +98,19 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace plait::cpu::simd {
-
-HWY_EXPORT(panel_width);
-HWY_EXPORT(vector_lanes);
-HWY_EXPORT(multiply_panel);
-HWY_EXPORT(dot_products);
-HWY_EXPORT(copy_rows);
-HWY_EXPORT(transpose);
-
-int panel_width() {
-  return HWY_DYNAMIC_DISPATCH(panel_width)();
-}
-
-int vector_lanes() {
-  return HWY_DYNAMIC_DISPATCH(vector_lanes)();
-}
-
-void multiply_panel(const PanelProduct& product) {
-  HWY_DYNAMIC_DISPATCH(multiply_panel)(product);
-}
-
-void dot_products(const float* a, const float* b, int64_t b_stride, int64_t depth, int64_t columns,
-                  float alpha, float* c) {
-  HWY_DYNAMIC_DISPATCH(dot_products)(a, b, b_stride, depth, columns, alpha, c);
-}
-
-void copy_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
-               int64_t columns) {
-  HWY_DYNAMIC_DISPATCH(copy_rows)(from, from_stride, to, to_stride, rows, columns);
-}
-
-void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
-               int64_t columns) {
-  HWY_DYNAMIC_DISPATCH(transpose)(from, from_stride, to, to_stride, rows, columns);
-}
-
+PLAIT_DISPATCH(int, panel_width, (), ())
+PLAIT_DISPATCH(int64_t, whole_vectors, (int64_t count), (count))
+PLAIT_DISPATCH(void, dot_products,
+               (const float* a, const float* b, int64_t b_stride, int64_t depth, int64_t columns,
+                float alpha, float* c),
+               (a, b, b_stride, depth, columns, alpha, c))
+PLAIT_DISPATCH(void, sum_bytes,
+               (const std::byte* const* rows, int64_t count, const int64_t* offsets,
+                int64_t segments, int64_t length, int32_t* sums),
+               (rows, count, offsets, segments, length, sums))
+PLAIT_DISPATCH(void, transpose,
+               (const void* from, int64_t from_stride, void* to, int64_t to_stride, int64_t rows,
+                int64_t columns),
+               (from, from_stride, to, to_stride, rows, columns))
 }  // namespace plait::cpu::simd
 #endif

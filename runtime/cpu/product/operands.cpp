@@ -1,0 +1,52 @@
+#include "runtime/cpu/product/operands.h"
+
+#include "patterns/fusion/epilogue.h"
+#include "runtime/cpu/elementwise/quantization.h"
+#include "runtime/cpu/op_handles.h"
+#include "runtime/cpu/rules.h"
+
+namespace plait::cpu {
+namespace {
+
+template <class T>
+PerColumn<T> per_column(const KernelContext& c, int input) {
+  if (!c.has_input(input)) return {};
+  return {c.input(input).data<T>(), c.input(input).size() > 1};
+}
+
+}  // namespace
+
+WeightMatrix absorb_weights(const NodeRef& node, std::vector<bool>& absorbed) {
+  const auto take_floats = [&](int input) {
+    if (!node.input(input)) return Tensor();
+    absorbed[input] = true;
+    return known_value(node.input(input))->astype(DType::Float32);
+  };
+  absorbed[Right] = true;
+  return {.may_round = node.attrs().has(attr::bfloat16),
+          .zero_points = take_floats(RightZero),
+          .scales = take_floats(RightScale)};
+}
+
+Epilogue epilogue_of(const KernelContext& c, simd::MapFunction activation) {
+  Tensor& y = c.output();
+  Epilogue epilogue{.y = y.raw(),
+                    .stride = y.shape().back(),
+                    .dtype = y.dtype(),
+                    .bias = floats_or_null(c, Bias),
+                    .residual = floats_or_null(c, Residual),
+                    .activation = activation,
+                    .integer_bias = per_column<int32_t>(c, IntegerBias),
+                    .scale = per_column<float>(c, SumScale)};
+  if (epilogue.quantizes()) {
+    epilogue.y_scale = c.input(ResultScale).item<float>();
+    epilogue.y_zero = unsigned_zero_point(c, ResultZero, sign_flip(y.dtype()));
+  }
+  return epilogue;
+}
+
+uint8_t left_zero_of(const KernelContext& c) {
+  return unsigned_zero_point(c, LeftZero, sign_flip(c.input(Left).dtype()));
+}
+
+}  // namespace plait::cpu
