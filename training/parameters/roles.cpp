@@ -47,8 +47,8 @@ bool is_mask(const Floats& numbers) {
   return std::ranges::all_of(numbers, is_entry);
 }
 
-// Sines and cosines of positions: those of position 0 are zeros and ones, and the fastest of them
-// goes through sin 1 or cos 1 next.
+// Sines and cosines of positions: those of position 0 are zeros and ones, and position 1 has
+// sin 1 or cos 1.
 bool is_sinusoid(const Floats& numbers, int64_t width) {
   if (std::ssize(numbers) < 2 * width) return false;
   const auto is_of_one_radian = [](double x) {
@@ -56,7 +56,7 @@ bool is_sinusoid(const Floats& numbers, int64_t width) {
   };
   const auto second_row = numbers.begin() + width;
   return std::all_of(numbers.begin(), second_row, [](double x) { return x == 0 || x == 1; }) &&
-         is_of_one_radian(*second_row) &&
+         std::any_of(second_row, second_row + width, is_of_one_radian) &&
          std::ranges::all_of(numbers, [](double x) { return std::abs(x) <= 1; });
 }
 
