@@ -29,6 +29,16 @@ std::optional<Operand> of_group_norm(const Call& call, const Node& node, size_t 
   return Operand{call.argument(node.op->is(op::Mul) ? 2 : 3), Layout::AlongChannels};
 }
 
+// A norm that the exporter fused from several calls has the notes of the last: the product with
+// the scale, or the sum with the bias. Its other argument is the normalised input.
+std::optional<Operand> of_norm(const Call& call, size_t input) {
+  if (call.function.find("_norm") != std::string::npos) return at_positions(call, input, {0, 2, 3});
+  if (input != (call.function == "mul" ? 1 : 2)) return std::nullopt;
+  const bool is_first_normalised =
+      is_one_of(stem_of(call.argument(0)), {"mul", "div", "to", "_to_copy", "type_as"});
+  return Operand{call.argument(is_first_normalised ? 1 : 0)};
+}
+
 Operand nth_reference(const Call& call, size_t n) {
   for (const std::string& item : call.arguments | std::views::join) {
     if (is_reference(item) && n-- == 0) return {item};
@@ -43,17 +53,17 @@ std::optional<Operand> operand_of(const Call& call, const Node& node, size_t inp
   if (function == "linear") return of_linear(call, node, input);
   if (function == "group_norm") return of_group_norm(call, node, input);
   if (has_folded_batch_norm(call, node)) return std::nullopt;
-  if (node.op->is(op::LayerNormalization) || node.op->is(op::RMSNormalization)) {
-    return at_positions(call, input, {0, 2, 3});
-  }
+  if (is_one_of(node, {op::LayerNormalization, op::RMSNormalization})) return of_norm(call, input);
   if (function == "addmm" && node.op->is(op::Gemm)) return at_positions(call, input, {1, 2, 0});
   if (node.op->is(op::PRelu) && input == 1) return Operand{call.argument(1), Layout::AlongChannels};
   if (node.op->is(op::Concat) || node.op->is(op::Einsum)) {
     if (is_one_of(function, {"cat", "concat", "einsum"})) return nth_reference(call, input);
   }
   const bool keeps_the_order =
-      is_one_of(node,
-                {op::Conv, op::ConvTranspose, op::BatchNormalization, op::InstanceNormalization}) ||
+      (function.find("conv") != std::string::npos &&
+       is_one_of(node, {op::Conv, op::ConvTranspose})) ||
+      (function.find("_norm") != std::string::npos &&
+       is_one_of(node, {op::BatchNormalization, op::InstanceNormalization})) ||
       (function == "embedding" && node.op->is(op::Gather)) ||
       (is_one_of(function, {"add", "sub", "mul", "div", "pow", "matmul", "mm", "bmm", "where"}) &&
        is_one_of(node, {op::Add, op::Sub, op::Mul, op::Div, op::Pow, op::MatMul, op::Where}));

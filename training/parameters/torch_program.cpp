@@ -115,6 +115,8 @@ void Program::find_ties() {
     for (const auto& [role, position] : roles) {
       const Member* read = referred_to(call.argument(position));
       const Member* own = named(attribute_path(call.module(), role));
+      // The head of a masked language model also keeps its last layer's bias as its own.
+      if (read == own && position == 2) own = named(attribute_path(module_of(call.module()), role));
       if (!read || !own || own->is_mentioned || !read->is_parameter) continue;
       ties[read].push_back(&members_[own - members_.data()]);
     }

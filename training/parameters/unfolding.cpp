@@ -121,6 +121,12 @@ void undo_reshape(Unfolded& unfolded) {
 }
 
 bool undo_function(Unfolded& unfolded, std::string_view function) {
+  if (function == "add") {  // The term is lost, but is nearly always that of a scale 1 + w.
+    undo(unfolded, mapped(unfolded.parameter, [](double y) { return y - 1; }),
+         [](Builder& b, const Value& x) { return b.add(x, 1); });
+    unfolded.is_whole = false;
+    return true;
+  }
   struct Invertible {
     std::string_view function;
     Value (Builder::*apply)(const Operand&);

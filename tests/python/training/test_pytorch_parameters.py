@@ -18,7 +18,7 @@ from checkout import TEST_DATA
 from op_harness import run_onnxruntime
 from torch_modules import MODULES
 
-WHOLE = ["images", "recurrent", "tokens", "decoder", "llama", "gpt2", "vit"]
+WHOLE = ["images", "recurrent", "tokens", "decoder", "llama", "gemma", "gpt2", "vit"]
 RATE, STEPS = 0.1, 4
 
 
@@ -77,7 +77,8 @@ def state_dict(trainer):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [(name, {}) for name in WHOLE] + [("trained images", {"optimize": False})],
+    [(name, {}) for name in WHOLE]
+    + [("trained images", {"optimize": False}), ("llama", {"opset_version": 23})],
 )
 def test_the_steps_and_the_state_dict_are_pytorchs(name, options):
     module, file, batch = example(name, **options)
@@ -214,6 +215,12 @@ def test_tied_names_are_one_weight():
         trainer.set_weights({"head.weight": zeros, "table.weight": zeros + 1})
     trainer.set_weights({"head.weight": zeros})
     assert not trainer.weights()["table.weight"].any()
+
+
+def test_a_bias_that_a_head_shares_with_its_last_layer_has_both_names():
+    weights = trainer_of(example("masked bert")[1]).weights()
+    head = "model.cls.predictions"
+    assert_array_equal(weights[f"{head}.bias"], weights[f"{head}.decoder.bias"])
 
 
 def test_a_new_head_trains_as_pytorchs_does():

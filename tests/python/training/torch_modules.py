@@ -102,6 +102,20 @@ def llama():
     return Logits(transformers.LlamaForCausalLM(config), use_cache=False), torch.randint(20, (3, 6))
 
 
+def gemma():
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "vocab_size": 20}
+    config = transformers.GemmaConfig(
+        **sizes, num_attention_heads=2, num_key_value_heads=2, head_dim=8
+    )
+    return Logits(transformers.GemmaForCausalLM(config), use_cache=False), torch.randint(20, (3, 6))
+
+
+def masked_bert():
+    sizes = {"hidden_size": 8, "intermediate_size": 12, "num_hidden_layers": 1, "vocab_size": 20}
+    config = transformers.BertConfig(**sizes, num_attention_heads=2, max_position_embeddings=6)
+    return Logits(as_if_trained(transformers.BertForMaskedLM(config))), torch.randint(20, (3, 6))
+
+
 def gpt2(positions=6):
     sizes = {"vocab_size": 20, "n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": positions}
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes))
@@ -124,6 +138,8 @@ MODULES = {
     "tokens": lambda: (Tokens(), torch.randint(7, (4, 5))),
     "decoder": lambda: (Decoder(), torch.rand(4, 5, 8)),
     "llama": llama,
+    "gemma": gemma,
+    "masked bert": masked_bert,
     "gpt2": gpt2,
     "vit": vit,
     "trained images": lambda: (as_if_trained(Images()), torch.rand(6, 3, 7, 7)),
