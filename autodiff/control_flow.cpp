@@ -90,7 +90,7 @@ class LoopGradient {
   void record_history() {
     const int carried = std::ssize(initial_);
     history_.resize(carried);
-    g_.add_twin([&] {
+    g_.add_expansion([&] {
       std::vector<Value> initial = joined(initial_, {scalar(b_, 0, DType::Int64)});
       for (int i = 0; i < carried; ++i) {
         if (keeping(i) != Keeping::List) continue;

@@ -76,7 +76,7 @@ Results sequence_map_as_loop(Builder& b, const NodeRef& map) {
 
 }  // namespace
 
-Expansion expansion_of(const Op& op) {
+Expander expander_of(const Op& op) {
   if (op.is(op::Call)) return inline_call;
   if (op.is(op::Scan)) return scan_as_loop;
   if (op.is(op::SequenceMap)) return sequence_map_as_loop;

@@ -44,8 +44,8 @@ class HiddenWeights {
 };
 
 // Copies the source into the builder, and appends the gradients as outputs.
-std::vector<Twin> build_gradients(Builder& b, const Graph& source, const std::string& of,
-                                  const Strings& names) {
+std::vector<Expansion> build_gradients(Builder& b, const Graph& source, const std::string& of,
+                                       const Strings& names) {
   Graph& graph = Scope::of(b).graph;
   Replay replay(source, b);
   replay.declare_inputs_and_weights();
@@ -67,7 +67,7 @@ std::vector<Twin> build_gradients(Builder& b, const Graph& source, const std::st
     vacate(graph, gradient_name(names[i]));
     b.output(gradient_name(names[i]), pass.gradient_or_zeros(variables[i]));
   }
-  return pass.twins();
+  return pass.expansions();
 }
 
 }  // namespace
@@ -97,8 +97,9 @@ Strings variables_of(const Graph& graph, const std::string& of, const Strings& w
 Model grad(const Model& model, const std::string& of, const Strings& wrt) {
   const Strings names = variables_of(graph_of(model), of, wrt);
   Builder b;
-  const std::vector<Twin> twins = build_gradients(b, separate_symbols(graph_of(model)), of, names);
-  return model_of(merge_twins(finish(b), twins));
+  const std::vector<Expansion> expansions =
+      build_gradients(b, separate_symbols(graph_of(model)), of, names);
+  return model_of(merge_expansions(finish(b), expansions));
 }
 
 }  // namespace plait

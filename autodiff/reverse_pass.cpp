@@ -45,8 +45,8 @@ class ReversePass::Step : public RuleContext {
   }
   Value take(int i) override { return wants(i) ? std::exchange(sum_for(i), Value()) : Value(); }
 
-  Results add_twin(const std::function<Results()>& add_nodes) override {
-    return pass_.add_twin(node_, add_nodes);
+  Results add_expansion(const std::function<Results()>& add_nodes) override {
+    return pass_.add_expansion(node_, add_nodes);
   }
 
   void commit() {
@@ -178,32 +178,32 @@ void ReversePass::apply_rule(const NodeRef& node) {
     return;
   }
 
-  const Expansion expand = expansion_of(op);
+  const Expander expand = expander_of(op);
   require(expand != nullptr, "the op has no gradient");
   const int begin = node_count(scope_);
-  const Results twin = add_twin(node, [&] { return expand(b_, node); });
+  const Results expansion = add_expansion(node, [&] { return expand(b_, node); });
   const int end = node_count(scope_);
   mark_active(begin, end);
   for (size_t i = 0; i < node_of(node).outputs.size(); ++i) {
-    if (const Value sum = gradient(node.output(i))) seed(twin[i], sum);
+    if (const Value sum = gradient(node.output(i))) seed(expansion[i], sum);
   }
   sweep(begin, end, Unknowns::Defer);
 }
 
-Results ReversePass::add_twin(const NodeRef& node, const std::function<Results()>& add_nodes) {
-  Twin twin{.node = Scope::index_of(node), .begin = node_count(scope_)};
+Results ReversePass::add_expansion(const NodeRef& node, const std::function<Results()>& add_nodes) {
+  Expansion expansion{.node = Scope::index_of(node), .begin = node_count(scope_)};
   const Results results = add_nodes();
-  twin.end = node_count(scope_);
+  expansion.end = node_count(scope_);
   for (size_t i = 0; i < node_of(node).outputs.size(); ++i) {
-    twin.outputs.push_back(scope_.resolve(results[i]));
+    expansion.outputs.push_back(scope_.resolve(results[i]));
   }
-  twins_.push_back(std::move(twin));
+  expansions_.push_back(std::move(expansion));
   return results;
 }
 
 bool has_gradient(const Op& op) {
   if (op.gradient_rule || control_flow_rule(op) || container_rule(op)) return true;
-  return op.no_gradient_reason.empty() && expansion_of(op) != nullptr;
+  return op.no_gradient_reason.empty() && expander_of(op) != nullptr;
 }
 
 bool blocks_gradients(const Op& op) {

@@ -6,8 +6,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "autodiff/merge_expansions.h"
 #include "autodiff/rules.h"
-#include "autodiff/twins.h"
 
 namespace plait {
 
@@ -33,8 +33,8 @@ class ReversePass {
   Value gradient(const Value& value);
   Value gradient_or_zeros(const Value& value);
 
-  /// For merge_twins(), once the graph is finished.
-  const std::vector<Twin>& twins() const { return twins_; }
+  /// For merge_expansions(), once the graph is finished.
+  const std::vector<Expansion>& expansions() const { return expansions_; }
 
  private:
   class Step;
@@ -44,7 +44,7 @@ class ReversePass {
   void join_overwriting_slices(ValueId value, Unknowns unknowns);
   void differentiate(const NodeRef& node, Unknowns unknowns);
   void apply_rule(const NodeRef& node);
-  Results add_twin(const NodeRef& node, const std::function<Results()>& add_nodes);
+  Results add_expansion(const NodeRef& node, const std::function<Results()>& add_nodes);
 
   Builder b_;
   Scope& scope_;
@@ -56,7 +56,7 @@ class ReversePass {
   std::unordered_map<ValueId, Value> gradients_;
   /// For a value, the slices of it whose gradients overwrite each other, last first.
   std::map<ValueId, std::vector<NodeRef>> overwriting_slices_;
-  std::vector<Twin> twins_;
+  std::vector<Expansion> expansions_;
 };
 
 }  // namespace plait

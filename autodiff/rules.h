@@ -12,18 +12,18 @@ namespace plait {
 class RuleContext : public GradContext {
  public:
   /// Calls `add_nodes`, whose first results must equal the node's outputs, and returns what it
-  /// does. The finished graph computes these nodes in the node's place: see twins.h.
-  virtual Results add_twin(const std::function<Results()>& add_nodes) = 0;
+  /// does. The finished graph computes these nodes in the node's place: see merge_expansions.h.
+  virtual Results add_expansion(const std::function<Results()>& add_nodes) = 0;
 };
 
 using StructuralRule = void (*)(Builder&, RuleContext&);
 /// Adds simpler nodes that compute what the node does, and returns their outputs.
-using Expansion = Results (*)(Builder&, const NodeRef&);
+using Expander = Results (*)(Builder&, const NodeRef&);
 
 /// Each is null unless it serves the op.
 StructuralRule control_flow_rule(const Op& op);
 StructuralRule container_rule(const Op& op);
-Expansion expansion_of(const Op& op);
+Expander expander_of(const Op& op);
 
 /// Whether gradients pass through the op: by its own rule, by one of these, or through its parts.
 bool has_gradient(const Op& op);

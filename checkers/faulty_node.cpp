@@ -50,9 +50,8 @@ IsolatedNode isolate(const Graph& graph, const Node& node, const std::vector<boo
     isolated.feeds.set(name, tensor);
     if (is_tensor && tensor.dtype() == DType::Float64) isolated.variables.push_back(name);
   }
-  const Results outputs = node.op->name() == "Call"
-                              ? inline_graph(b, body_of(node.attrs, "callee"), inputs)
-                              : copy_node(b, node, inputs);
+  const Results outputs = node.op->is(op::Call) ? inline_graph(b, node.attrs[attr::callee], inputs)
+                                                : copy_node(b, node, inputs);
   for (const Value& output : outputs) {
     if (!fact_of(output).is_tensor() || output.dtype() != DType::Float64) continue;
     isolated.results.push_back(message("output {}", isolated.results.size()));
@@ -68,7 +67,7 @@ std::string fault_of(const Node& node, const IsolatedNode& isolated, double tole
     const Floats errors = finite_difference_errors(isolated.graph, isolated.feeds, result,
                                                    isolated.variables, tolerance);
     if (std::ranges::max(errors) <= tolerance) continue;
-    if (node.op->name() != "Call") return describe(node);
+    if (!node.op->is(op::Call)) return describe(node);
     const std::string inner =
         find_faulty_node(isolated.graph, isolated.feeds, result, isolated.variables, tolerance);
     return inner.empty() ? describe(node) : message("{} in {}", inner, describe(node));

@@ -17,7 +17,7 @@ Type in_float64(Type type) {
 
 // Rounding to a narrow type is the very purpose of these ops.
 bool keeps_its_types(const Op& op) {
-  return op.name() == "BitCast" || op.name() == "QuantizeLinear";
+  return op.is(op::BitCast) || op.is(op::QuantizeLinear);
 }
 
 Node with_wide_attributes(Node node);

@@ -16,7 +16,7 @@ void Ranks::print(const std::string& line) const {
 
 double Ranks::sum(const std::string& what, double number) const {
   if (!job_) return number;
-  const Floats numbers = job_->meet(what, number);
+  const Floats numbers = job_->rendezvous(what, number);
   return std::accumulate(numbers.begin(), numbers.end(), 0.0);
 }
 

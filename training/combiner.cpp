@@ -4,6 +4,7 @@
 
 #include "autodiff/bodies.h"
 #include "builder/scope.h"
+#include "runtime/op_handles.h"
 
 namespace plait {
 namespace {
@@ -63,7 +64,7 @@ void Combiner::dispatch_bucket() {
   for (int i = 0; i < std::ssize(bucket.weights); ++i) {
     shards_[bucket.weights[i]] = exchange_.bucket(number).shard(i);
   }
-  token_ = add(exchange_.ops().send, joined({token_}, bucket.gradients), {{"bucket", number}});
+  token_ = add(exchange_.ops().send, joined({token_}, bucket.gradients), {{attr::bucket, number}});
 }
 
 Value Combiner::whole_loss(const Value& loss) {
@@ -75,7 +76,7 @@ Value Combiner::whole_loss(const Value& loss) {
 std::vector<Value> Combiner::gradients() {
   std::vector<Value> gradients(weights_.size());
   for (size_t number = 0; number < sent_.size(); ++number) {
-    const Results received = add(exchange_.ops().receive, {token_}, {{"bucket", number}});
+    const Results received = add(exchange_.ops().receive, {token_}, {{attr::bucket, number}});
     for (size_t i = 0; i < received.size(); ++i) {
       const size_t weight = sent_[number].weights[i];
       gradients[weight] = as_type(b_, received[i], weights_[weight].dtype());
@@ -99,7 +100,7 @@ std::vector<Value> Combiner::gathered(const std::vector<Value>& shards) {
     for (const size_t weight : members) inputs.push_back(weights_[weight]);
     for (const size_t weight : members) inputs.push_back(shards[weight]);
     inputs.push_back(token_);
-    const Results results = add(exchange_.ops().gather, inputs, {{"bucket", number}});
+    const Results results = add(exchange_.ops().gather, inputs, {{attr::bucket, number}});
     for (size_t i = 0; i < members.size(); ++i) updated[members[i]] = results[i];
   }
   return updated;

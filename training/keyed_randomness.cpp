@@ -97,7 +97,7 @@ class Keyer {
  private:
   Results map(Builder& b, const Node& node, std::vector<Value> inputs, const Value& key) {
     if (!is_random(node)) return copy_node(b, node, inputs);
-    if (node.op->name() == "Loop") {
+    if (node.op->is(op::Loop)) {
       return copy_node(b, node, inputs, [&](Builder& inner, const Graph& body, const auto& args) {
         constexpr int64_t kOddMultiplier = 0x2545F4914F6CDD1D;
         const Value own_key = inner.add(inner.mul(key, kOddMultiplier), inner.squeeze(args[0]));
@@ -107,7 +107,7 @@ class Keyer {
     if (node.op->has_bodies()) return map_bodies(b, node, inputs, with_key(key));
 
     Attributes attrs = node.attrs;
-    if (!attrs.has("seed")) attrs.set("seed", unseeded_nodes_++);
+    if (!attrs.has(attr::seed)) attrs.set(attr::seed, unseeded_nodes_++);
     inputs.insert(inputs.begin(), key);
     return Scope::of(b).add(keyed_version(*node.op), inputs, attrs,
                             {static_cast<int>(node.outputs.size()), node.name});

@@ -22,14 +22,14 @@ struct MatrixUse {
 };
 
 std::optional<MatrixUse> matrix_use(const Graph& graph, const Node& node) {
-  const bool is_gemm = node.op->name() == "Gemm";
-  if (!is_gemm && node.op->name() != "MatMul") return std::nullopt;
+  const bool is_gemm = node.op->is(op::Gemm);
+  if (!is_gemm && !node.op->is(op::MatMul)) return std::nullopt;
   for (const bool right : {true, false}) {
     ValueId operand = node.inputs[right];
     bool transposed = is_gemm && node.attrs.flag(right ? "transB" : "transA");
     const int producer = graph.values[operand].producer;
-    if (producer != kNoNode && graph.nodes[producer].op->name() == "Transpose") {
-      transposed ^= graph.nodes[producer].attrs.ints_or("perm", {1, 0}) == Ints{1, 0};
+    if (producer != kNoNode && graph.nodes[producer].op->is(op::Transpose)) {
+      transposed ^= graph.nodes[producer].attrs.ints_or(attr::perm, {1, 0}) == Ints{1, 0};
       operand = graph.nodes[producer].inputs[0];
     }
     const Tensor* tensor = stored_tensor(graph, operand);
@@ -54,12 +54,12 @@ struct Factors {
 // x W + (x A') B' scale. The large matrix stays a constant, and gets no gradient.
 Value factored_product(Builder& b, const Node& node, const Factors& factors,
                        std::vector<Value> inputs) {
-  const bool is_gemm = node.op->name() == "Gemm";
-  const bool transposes = is_gemm && node.attrs.flag("transB");
+  const bool is_gemm = node.op->is(op::Gemm);
+  const bool transposes = is_gemm && node.attrs[attr::transB];
   inputs[1] =
       factors.adapter.inputs_first == transposes ? b.transpose(factors.matrix) : factors.matrix;
-  const Value x = is_gemm && node.attrs.flag("transA") ? b.transpose(inputs[0]) : inputs[0];
-  const double scale = factors.adapter.scale * (is_gemm ? node.attrs.real("alpha") : 1);
+  const Value x = is_gemm && node.attrs[attr::transA] ? b.transpose(inputs[0]) : inputs[0];
+  const double scale = factors.adapter.scale * (is_gemm ? node.attrs[attr::alpha] : 1);
   const Value narrow = b.matmul(x, b.transpose(factors.a)) * scale;
   return copy_node(b, node, inputs) + b.matmul(narrow, b.transpose(factors.b));
 }

@@ -9,8 +9,8 @@ namespace plait {
 namespace {
 
 Results inline_call(Builder& b, const Node& node, const std::vector<Value>& inputs) {
-  if (node.op->name() != "Call") return map_bodies(b, node, inputs, inline_call);
-  return map_body(b, body_of(node.attrs, "callee"), inputs, inline_call);
+  if (!node.op->is(op::Call)) return map_bodies(b, node, inputs, inline_call);
+  return map_body(b, node.attrs[attr::callee], inputs, inline_call);
 }
 
 }  // namespace

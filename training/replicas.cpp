@@ -90,7 +90,7 @@ Tensor Replicas::move_to_first_rank(Tensor& term) {
 }
 
 void Replicas::save(const std::string& path, Checkpoint own, const StateLayout& layout) {
-  job_.meet(call("save_checkpoint"));
+  job_.rendezvous(call("save_checkpoint"));
   for (auto& [name, tensor] : own.tensors) {
     if (layout.shards.contains(name)) tensor = whole(tensor, layout.shards.at(name));
     if (is_sum(name, layout)) tensor = move_to_first_rank(tensor);

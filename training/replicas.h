@@ -21,7 +21,7 @@ class Replicas {
   int own_cores() const { return own_cores_; }
   /// For one step graph.
   std::unique_ptr<distributed::Exchange> new_exchange() const;
-  /// A name for a meeting, which tells this Trainer's from another's.
+  /// A name for a rendezvous, which tells this Trainer's from another's.
   std::string call(const std::string& what) const;
 
   /// Rank 0's tensors. The ranks must give the same names and types.

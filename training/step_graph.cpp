@@ -111,7 +111,7 @@ Graph StepGraph::with_gradients(const Objective& objective, const TrainerOptions
   }
   // The reshape stops a loss that turns out to have several elements.
   scope.add_output("", reshape_to(b, loss, {}));
-  Graph passes = merge_twins(finish(b), pass.twins());
+  Graph passes = merge_expansions(finish(b), pass.expansions());
   if (options.recompute) passes = with_recomputation(passes, passes.find(objective.loss));
   return passes;
 }

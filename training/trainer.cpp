@@ -25,7 +25,7 @@
 namespace plait {
 namespace {
 
-using distributed::before_meeting;
+using distributed::before_rendezvous;
 using distributed::Job;
 
 void check(const TrainerOptions& options) {
@@ -73,7 +73,7 @@ class Trainer::State {
         mutex_(options.distributed ? Job::get().mutex() : own_mutex_) {
     const auto lock = this->lock();
     Graph file;
-    before_meeting(options.distributed, [&] {
+    before_rendezvous(options.distributed, [&] {
       check(options);
       if (options.memory_limit) budget_ = std::make_shared<MemoryBudget>(*options.memory_limit);
       rule_ = update_rule(options.optimizer);
@@ -107,7 +107,7 @@ class Trainer::State {
   void step(std::span<const Tensor> feeds, std::span<Tensor> results,
             std::optional<double> samples) {
     require_idle();
-    before_meeting(is_distributed(), [&] {
+    before_rendezvous(is_distributed(), [&] {
       feed_checker_->check(feeds);
       check_targets_(feeds);
       require(results.size() == outputs_.size(), "the trainer has {} outputs, not {}",
@@ -144,7 +144,7 @@ class Trainer::State {
   void set_weights(const NamedTensors& given) {
     require_idle();
     TensorMap tensors =
-        before_meeting(is_distributed(), [&] { return run_.weights.converted(given); });
+        before_rendezvous(is_distributed(), [&] { return run_.weights.converted(given); });
     if (replicas_) tensors = replicas_->from_first_rank("set_weights", tensors);
     TensorMap& state = run_.weights.state;
     TensorMap frozen;
@@ -256,8 +256,8 @@ class Trainer::State {
   // If the work throws on one rank, this throws on all.
   template <class Work>
   void together(const std::string& what, const Work& work) {
-    before_meeting(is_distributed(), work);
-    if (replicas_) Job::get().meet(replicas_->call(what));
+    before_rendezvous(is_distributed(), work);
+    if (replicas_) Job::get().rendezvous(replicas_->call(what));
   }
 
   void start(WeightStore weights) {
@@ -409,7 +409,7 @@ Trainer::Trainer(Model model, const TrainerOptions& options)
           with_memory_errors([&] { return std::make_unique<State>(std::move(model), options); })) {}
 
 Trainer::Trainer(const std::string& path, const TrainerOptions& options)
-    : Trainer(before_meeting(options.distributed, [&] { return load(path); }), options) {}
+    : Trainer(before_rendezvous(options.distributed, [&] { return load(path); }), options) {}
 
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
@@ -434,7 +434,7 @@ const Strings& Trainer::trainable() const& {
 NamedTensors Trainer::step(const NamedTensors& feeds, std::optional<double> samples) {
   std::vector<Tensor> results(outputs().size());
   const auto ordered = [&] { return state_->feed_checker().by_position(feeds); };
-  step_into(before_meeting(state_->is_distributed(), ordered), results, samples);
+  step_into(before_rendezvous(state_->is_distributed(), ordered), results, samples);
   return by_name(outputs(), std::move(results));
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "op_handles.h"
 #include "plait/op/node.h"
 
 namespace plait {
@@ -19,57 +20,57 @@ double fraction(std::string_view name, double value) {
 }
 
 UpdateRule rule_for(const SGD& sgd) {
-  Attributes attrs{{"norm_coefficient", sgd.weight_decay}};
+  Attributes attrs{{attr::norm_coefficient, sgd.weight_decay}};
   require(!sgd.nesterov || (sgd.momentum > 0 && sgd.dampening == 0),
           "SGD's nesterov needs momentum, and no dampening");
-  if (sgd.momentum == 0) return {"SGD", sgd.lr, "SGDUpdate", attrs};
-  attrs.set("alpha", non_negative("momentum", sgd.momentum))
-      .set("beta", 1 - fraction("dampening", sgd.dampening))
-      .set("nesterov", sgd.nesterov);
-  return {"SGD", sgd.lr, "MomentumUpdate", attrs, {"velocity"}};
+  if (sgd.momentum == 0) return {"SGD", sgd.lr, op::SGDUpdate, attrs};
+  attrs.set(attr::alpha, non_negative("momentum", sgd.momentum))
+      .set(attr::beta, 1 - fraction("dampening", sgd.dampening))
+      .set(attr::nesterov, sgd.nesterov);
+  return {"SGD", sgd.lr, op::MomentumUpdate, attrs, {"velocity"}};
 }
 
 template <class Settings>
-UpdateRule adam_rule(const std::string& name, const Settings& adam, const std::string& decay,
+UpdateRule adam_rule(const std::string& name, const Settings& adam, AttributeName decay,
                      const std::string& epsilon_mode) {
   require(epsilon_mode == "pytorch" || epsilon_mode == "onnx",
           "the optimizer's epsilon_mode must be \"pytorch\" or \"onnx\", got \"{}\"", epsilon_mode);
-  const Attributes attrs{{"alpha", fraction("betas", adam.betas[0])},
-                         {"beta", fraction("betas", adam.betas[1])},
-                         {"epsilon", non_negative("eps", adam.eps)},
-                         {"epsilon_mode", epsilon_mode},
+  const Attributes attrs{{attr::alpha, fraction("betas", adam.betas[0])},
+                         {attr::beta, fraction("betas", adam.betas[1])},
+                         {attr::epsilon, non_negative("eps", adam.eps)},
+                         {attr::epsilon_mode, epsilon_mode},
                          {decay, adam.weight_decay}};
-  return {name, adam.lr, "AdamUpdate", attrs, {"first_moment", "second_moment"}};
+  return {name, adam.lr, op::AdamUpdate, attrs, {"first_moment", "second_moment"}};
 }
 
 UpdateRule rule_for(const Adam& adam) {
-  return adam_rule("Adam", adam, "norm_coefficient", adam.epsilon_mode);
+  return adam_rule("Adam", adam, attr::norm_coefficient, adam.epsilon_mode);
 }
 
 UpdateRule rule_for(const AdamW& adam) {
-  return adam_rule("AdamW", adam, "decoupled_weight_decay", adam.epsilon_mode);
+  return adam_rule("AdamW", adam, attr::decoupled_weight_decay, adam.epsilon_mode);
 }
 
 UpdateRule rule_for(const LAMB& lamb) {
-  UpdateRule rule = adam_rule("LAMB", lamb, "decoupled_weight_decay", "pytorch");
+  UpdateRule rule = adam_rule("LAMB", lamb, attr::decoupled_weight_decay, "pytorch");
   rule.uses_trust_ratio = true;
   return rule;
 }
 
 UpdateRule rule_for(const Adagrad& adagrad) {
-  const Attributes attrs{{"decay_factor", non_negative("lr_decay", adagrad.lr_decay)},
-                         {"epsilon", non_negative("eps", adagrad.eps)},
-                         {"norm_coefficient", adagrad.weight_decay}};
-  return {"Adagrad", adagrad.lr, "AdagradUpdate", attrs, {"sum_of_squares"}};
+  const Attributes attrs{{attr::decay_factor, non_negative("lr_decay", adagrad.lr_decay)},
+                         {attr::epsilon, non_negative("eps", adagrad.eps)},
+                         {attr::norm_coefficient, adagrad.weight_decay}};
+  return {"Adagrad", adagrad.lr, op::AdagradUpdate, attrs, {"sum_of_squares"}};
 }
 
 UpdateRule rule_for(const RMSProp& rms) {
-  const Attributes attrs{{"alpha", fraction("alpha", rms.alpha)},
-                         {"epsilon", non_negative("eps", rms.eps)},
-                         {"momentum", non_negative("momentum", rms.momentum)},
-                         {"centered", rms.centered},
-                         {"norm_coefficient", rms.weight_decay}};
-  return {"RMSProp", rms.lr, "RMSPropUpdate", attrs, {"mean_square", "mean", "velocity"}};
+  const Attributes attrs{{attr::alpha, fraction("alpha", rms.alpha)},
+                         {attr::epsilon, non_negative("eps", rms.eps)},
+                         {attr::momentum, non_negative("momentum", rms.momentum)},
+                         {attr::centered, rms.centered},
+                         {attr::norm_coefficient, rms.weight_decay}};
+  return {"RMSProp", rms.lr, op::RMSPropUpdate, attrs, {"mean_square", "mean", "velocity"}};
 }
 
 }  // namespace
@@ -91,8 +92,8 @@ Value trust_norms(Builder& b, const UpdateRule& rule, const std::vector<Value>& 
   inputs[0] = b.zeros_like(x);
   inputs.insert(inputs.end(), {scalar(b, -1, DType::Float64), step, scale});
   const Value direction = b.op(rule.op, inputs, rule.attrs)[0];
-  const Value update = direction + x * rule.attrs.real("decoupled_weight_decay");
-  return b.op("SquaredNorms", {x, update});
+  const Value update = direction + x * rule.attrs[attr::decoupled_weight_decay];
+  return b.op(op::SquaredNorms, {x, update});
 }
 
 Value trust_ratio(Builder& b, const Value& norms) {

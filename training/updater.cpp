@@ -97,17 +97,17 @@ Value Updater::checked_norms(const Value& loss) {
     gradients.push_back(weight.tensors.back());
     own_gradients.push_back(weight.gradient);
   }
-  if (!ranks_) return b_.op("SquaredNorms", joined(joined({loss}, gradients), new_statistics_));
+  if (!ranks_) return b_.op(op::SquaredNorms, joined(joined({loss}, gradients), new_statistics_));
 
-  Value norms = b_.op("SquaredNorms", gradients);
+  Value norms = b_.op(op::SquaredNorms, gradients);
   if (is_sharded()) norms = ranks_->sums({norms})[0];
   if (accumulates()) {
     // Between updates no gradient travels, and the norms only have to show what is not finite.
-    const Value own_norms = b_.op("SquaredNorms", own_gradients);
+    const Value own_norms = b_.op(op::SquaredNorms, own_gradients);
     norms = b_.where(updates_now_, norms, ranks_->sums({own_norms})[0]);
   }
-  std::vector<Value> parts = {b_.op("SquaredNorms", {loss}), norms};
-  if (!statistics_.empty()) parts.push_back(b_.op("SquaredNorms", new_statistics_));
+  std::vector<Value> parts = {b_.op(op::SquaredNorms, {loss}), norms};
+  if (!statistics_.empty()) parts.push_back(b_.op(op::SquaredNorms, new_statistics_));
   return b_.concat(parts, 0);
 }
 

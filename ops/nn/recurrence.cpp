@@ -246,7 +246,7 @@ Results decompose_layer(const Layer& layer, Builder& b, const OpCall& c) {
   Value within_length;
   if (c.input(Lengths)) {
     const Value given = as_type(b, c.input(Lengths), DType::Int64);
-    const Value lengths = b.op("CheckedLengths", {given, x});
+    const Value lengths = b.op(op::CheckedLengths, {given, x});
     within_length =
         b.less(b.unsqueeze(positions(b, x.dim(0)), {1, 2}), reshape_to(b, lengths, {x.dim(1), 1}));
   }
@@ -297,7 +297,7 @@ void require_lengths(const Ints& lengths, const Dim& steps) {
 }
 
 void register_recurrence(OpRegistry& r) {
-  r.define("CheckedLengths<int64>(lengths, sequence[any]) -> y")
+  r.define(op::CheckedLengths)
       .shape(checked_lengths_shape)
       .kernel(checked_lengths_kernel)
       .decompose([](Builder& b, const OpCall& c) -> Results { return b.identity(c.input(0)); })

@@ -209,26 +209,26 @@ void add_bias(KernelContext& c) {
 void solve_conv(KernelContext& c, Unknown unknown, const Tensor& x, const Tensor& w,
                 const Tensor& y, bool tf32) {
   const Window window = conv_window(c.attrs(), x.shape(), w.shape());
-  solve(c, {unknown, x, w, y, window, c.attrs().integer("group")}, tf32);
+  solve(c, {unknown, x, w, y, window, c.attrs()[attr::group]}, tf32);
 }
 
 }  // namespace
 
 void add_convolution(Rules& rules, bool tf32) {
-  add_aligned(rules, "Conv", [tf32](KernelContext& c) {
+  add_aligned(rules, op::Conv, [tf32](KernelContext& c) {
     solve_conv(c, Unknown::Y, c.input(0), c.input(1), c.output(), tf32);
     add_bias(c);
   });
-  add_aligned(rules, "ConvInputGrad", [tf32](KernelContext& c) {
+  add_aligned(rules, op::ConvInputGrad, [tf32](KernelContext& c) {
     solve_conv(c, Unknown::X, c.output(), c.input(1), c.input(0), tf32);
   });
-  add_aligned(rules, "ConvWeightGrad", [tf32](KernelContext& c) {
+  add_aligned(rules, op::ConvWeightGrad, [tf32](KernelContext& c) {
     solve_conv(c, Unknown::W, c.input(1), c.output(), c.input(0), tf32);
   });
-  add_aligned(rules, "ConvTranspose", [tf32](KernelContext& c) {
+  add_aligned(rules, op::ConvTranspose, [tf32](KernelContext& c) {
     const Tensor &y = c.input(0), &w = c.input(1);
     const Window window = transposed_window(c.attrs(), y.shape(), w.shape());
-    solve(c, {Unknown::X, c.output(), w, y, window, c.attrs().integer("group")}, tf32);
+    solve(c, {Unknown::X, c.output(), w, y, window, c.attrs()[attr::group]}, tf32);
     add_bias(c);
   });
 }

@@ -28,7 +28,7 @@ Lattices lattices_of(const KernelContext& c) {
           .batch = x.dim(1),
           .classes = x.dim(2),
           .room = room,
-          .blank = c.attrs().integer("blank"),
+          .blank = c.attrs()[attr::blank],
           .tables = tables.data<double>(),
           .site = Queue::current()->fault_site(describe_mistake)};
 }
@@ -51,8 +51,8 @@ void occupancy_kernel(KernelContext& c) {
 }  // namespace
 
 void add_ctc(Rules& rules) {
-  rules.add("CTCLikelihood", likelihood_kernel);
-  rules.add("CTCOccupancy", occupancy_kernel);
+  rules.add(op::CTCLikelihood, likelihood_kernel);
+  rules.add(op::CTCOccupancy, occupancy_kernel);
 }
 
 }  // namespace plait::cuda

@@ -214,7 +214,7 @@ void add_movement(Rules& rules) {
   add_strided(op::Tile, {1});
   add_strided(op::Transpose, {});
 
-  rules.add("CheckedLengths", registry().get("CheckedLengths").reference_kernel)
+  rules.add(op::CheckedLengths, registry().get(op::CheckedLengths).reference_kernel)
       .on_host({0})
       .unrecordable();
   rules.add(op::Gather, gather_kernel);

@@ -7,7 +7,7 @@
 
 namespace plait::cuda {
 
-/// The link between the ranks' devices. Every rank calls this, and it starts with a meeting.
+/// The link between the ranks' devices. Every rank calls this, and it starts with a rendezvous.
 std::unique_ptr<distributed::Link> make_nccl_link(distributed::Job& job);
 
 }  // namespace plait::cuda

@@ -16,10 +16,9 @@ using Register = MapProgram::Register;
 Kernel softmax_kernel(bool logarithm) {
   return [logarithm](KernelContext& c) {
     const bool backward = c.has_input(1);
-    launch(kernels::Softmax{array_of(c.input(backward ? 1 : 0)),
-                            backward ? array_of(c.input(0)) : kernels::Array{},
-                            array_of(c.output()),
-                            lines_along(c.output().shape(), c.attrs().integer("axis")), logarithm});
+    launch(kernels::Softmax{
+        array_of(c.input(backward ? 1 : 0)), backward ? array_of(c.input(0)) : kernels::Array{},
+        array_of(c.output()), lines_along(c.output().shape(), c.attrs()[attr::axis]), logarithm});
   };
 }
 
@@ -29,7 +28,7 @@ Kernel softmax_kernel(bool logarithm) {
 // against a symbolic one might yet be broadcast.
 bool has_whole_rows(const NodeRef& node, int first) {
   const std::optional<Dims>& x = node.input(0).type().shape;
-  const int64_t axis = node.attrs().integer("axis");
+  const int64_t axis = node.attrs()[attr::axis];
   if (!x || axis < -std::ssize(*x) || axis >= std::ssize(*x)) return false;
   const Dims row(x->begin() + normalize_axis(axis, std::ssize(*x)), x->end());
   const auto spans = [](const Dim& size, const Dim& of_row) {
@@ -47,9 +46,9 @@ kernels::LayerNorm rows_of(const KernelContext& c, const Tensor& x, const Tensor
   return {.x = array_of(x),
           .scale = array_of(scale),
           .result = array_of(c.output()),
-          .rows = lines_along(x.shape(), c.attrs().integer("axis")).outer,
+          .rows = lines_along(x.shape(), c.attrs()[attr::axis]).outer,
           .width = scale.size(),
-          .epsilon = c.attrs().real("epsilon"),
+          .epsilon = c.attrs()[attr::epsilon],
           .centered = true};
 }
 
@@ -88,7 +87,7 @@ struct Channels {
                             : Shape{x.dim(0), x.dim(1), lines_along(x.shape(), 1).inner}),
         wide(widened(x.dtype())),
         dtype(x.dtype() == DType::Float16 ? x.dtype() : wide),
-        epsilon(attrs.real("epsilon")) {}
+        epsilon(attrs[attr::epsilon]) {}
 
   int64_t per_channel() const { return shape[0] * shape[2]; }
   auto describe_data() const {
@@ -139,7 +138,7 @@ void normalize_by_given(KernelContext& c, const Channels& channels) {
 // updated = momentum * running + (1 - momentum) * correction * of_batch
 void update_running(KernelContext& c, Input running, const Tensor& of_batch, double correction,
                     Tensor& updated) {
-  const double momentum = c.attrs().real("momentum");
+  const double momentum = c.attrs()[attr::momentum];
   MapProgram p;
   const auto term = [&](int input, DType dtype, double factor) {
     const Register x = p.cast(p.input(input, dtype), of_batch.dtype());
@@ -179,8 +178,8 @@ void normalize_by_batch(KernelContext& c, const Channels& channels) {
 
 void batch_norm_kernel(KernelContext& c) {
   const Channels channels(c.input(X), c.attrs());
-  c.attrs().flag("training_mode") ? normalize_by_batch(c, channels)
-                                  : normalize_by_given(c, channels);
+  c.attrs()[attr::training_mode] ? normalize_by_batch(c, channels)
+                                 : normalize_by_given(c, channels);
 }
 
 // (dy, x, scale) -> (dx, dscale, dbias)
@@ -213,27 +212,27 @@ bool cudnn_takes(const NodeRef& node) {
                             (provably_less(kLargestBatch, x.shape->front()) ||
                              (x.has_static_shape() && provably_less(INT32_MAX, product(*x.shape))));
   if (is_too_large) return false;
-  const bool is_inference = node.is("BatchNormalization") && !node.attrs().flag("training_mode");
-  return node.attrs().real("epsilon") >= 0 && (!is_inference || node.output_count() == 1);
+  const bool is_inference = node.is(op::BatchNormalization) && !node.attrs()[attr::training_mode];
+  return node.attrs()[attr::epsilon] >= 0 && (!is_inference || node.output_count() == 1);
 }
 
 }  // namespace
 
 void add_normalization(Rules& rules) {
-  rules.add("Softmax", softmax_kernel(false));
-  rules.add("SoftmaxGrad", softmax_kernel(false));
-  rules.add("LogSoftmax", softmax_kernel(true));
-  rules.add("LogSoftmaxGrad", softmax_kernel(true));
+  rules.add(op::Softmax, softmax_kernel(false));
+  rules.add(op::SoftmaxGrad, softmax_kernel(false));
+  rules.add(op::LogSoftmax, softmax_kernel(true));
+  rules.add(op::LogSoftmaxGrad, softmax_kernel(true));
   const auto whole_rows_from = [](int first) {
     return [first](const NodeRef& node) { return has_whole_rows(node, first); };
   };
-  rules.add("LayerNormalization", [](KernelContext& c) { layer_norm(c, true); })
+  rules.add(op::LayerNormalization, [](KernelContext& c) { layer_norm(c, true); })
       .only_if(whole_rows_from(1));
-  rules.add("RMSNormalization", [](KernelContext& c) { layer_norm(c, false); })
+  rules.add(op::RMSNormalization, [](KernelContext& c) { layer_norm(c, false); })
       .only_if(whole_rows_from(1));
-  rules.add("LayerNormalizationGrad", layer_norm_grad_kernel).only_if(whole_rows_from(2));
-  add_aligned(rules, "BatchNormalization", batch_norm_kernel).only_if(cudnn_takes);
-  add_aligned(rules, "BatchNormalizationGrad", batch_norm_grad_kernel).only_if(cudnn_takes);
+  rules.add(op::LayerNormalizationGrad, layer_norm_grad_kernel).only_if(whole_rows_from(2));
+  add_aligned(rules, op::BatchNormalization, batch_norm_kernel).only_if(cudnn_takes);
+  add_aligned(rules, op::BatchNormalizationGrad, batch_norm_grad_kernel).only_if(cudnn_takes);
 }
 
 }  // namespace plait::cuda

@@ -63,9 +63,9 @@ void non_zero_kernel(KernelContext& c) {
 // All elements are sorted by value, and then by their line.
 void top_k_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
-  const int64_t axis = c.attrs().integer("axis");
+  const int64_t axis = c.attrs()[attr::axis];
   const Lines lines = lines_along(x.shape(), axis);
-  Tensor items = sort_items(x, lines, 0, positions(x.size()), c.attrs().flag("largest"));
+  Tensor items = sort_items(x, lines, 0, positions(x.size()), c.attrs()[attr::largest]);
   if (lines.count() > 1) {
     MapProgram line_of;
     const MapProgram::Register item = line_of.input(0, DType::Int64);
@@ -92,9 +92,9 @@ Tensor sort_slices(const Tensor& x, const Lines& lines) {
 
 void unique_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
-  const bool flat = !c.attrs().has("axis");
+  const bool flat = !c.attrs().has(attr::axis);
   Shape shape = flat ? Shape{x.size()} : x.shape();
-  const int axis = flat ? 0 : normalize_axis(c.attrs().integer("axis"), x.rank());
+  const int axis = flat ? 0 : normalize_axis(c.attrs()[attr::axis], x.rank());
   const Lines lines = lines_along(shape, axis);
   const Tensor slices = sort_slices(x, lines);
   Tensor marks = temporary(DType::Int64, {lines.size});
@@ -114,7 +114,7 @@ void unique_kernel(KernelContext& c) {
   };
   const Tensor by_value = positions(groups);
   describe_in(by_value);
-  if (!c.attrs().flag("sorted")) describe_in(sort_by_key(firsts, by_value).values);
+  if (!c.attrs()[attr::sorted]) describe_in(sort_by_key(firsts, by_value).values);
 
   Tensor values = device_tensor(x.dtype(), shape);
   launch(kernels::Gather{array_of(x),
@@ -130,8 +130,7 @@ void unique_kernel(KernelContext& c) {
 
 void bucketize_kernel(KernelContext& c) {
   launch(kernels::Bucketize{array_of(c.input(0)), c.output().size(), array_of(c.input(1)),
-                            c.input(1).size(), c.attrs().flag("right"),
-                            c.output().data<int64_t>()});
+                            c.input(1).size(), c.attrs()[attr::right], c.output().data<int64_t>()});
 }
 
 }  // namespace
@@ -148,10 +147,10 @@ Sorted sort_by_key(const Tensor& keys, const Tensor& values, int key_bits) {
 }
 
 void add_ordering(Rules& rules) {
-  rules.add("NonZero", non_zero_kernel);
-  rules.add("TopK", top_k_kernel).on_host({1});
-  rules.add("Unique", unique_kernel);
-  rules.add("Bucketize", bucketize_kernel);
+  rules.add(op::NonZero, non_zero_kernel);
+  rules.add(op::TopK, top_k_kernel).on_host({1});
+  rules.add(op::Unique, unique_kernel);
+  rules.add(op::Bucketize, bucketize_kernel);
 }
 
 }  // namespace plait::cuda

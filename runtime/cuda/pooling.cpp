@@ -56,7 +56,7 @@ void pool(KernelContext& c, Pool::Kind kind) {
   Pool own{kind, array_of(x), array_of(y), x.dim(0) * x.dim(1), kernel_window(window)};
   if (c.output_count() > 1) {
     own.indices = c.output(1).data<int64_t>();
-    own.column_major = c.attrs().integer("storage_order") != 0;
+    own.column_major = c.attrs()[attr::storage_order] != 0;
   }
   launch(own);
 }
@@ -102,11 +102,11 @@ void roi_align_kernel(KernelContext& c) {
 }  // namespace
 
 void add_pooling(Rules& rules) {
-  add_aligned(rules, "MaxPool", [](KernelContext& c) { pool(c, Pool::Max); });
-  rules.add("MaxPoolGrad", max_pool_grad_kernel);
-  rules.add("RoiAlign", roi_align_kernel);
-  add_aligned(rules, "AveragePool", [](KernelContext& c) {
-    pool(c, c.attrs().flag("count_include_pad") ? Pool::AverageWithPads : Pool::Average);
+  add_aligned(rules, op::MaxPool, [](KernelContext& c) { pool(c, Pool::Max); });
+  rules.add(op::MaxPoolGrad, max_pool_grad_kernel);
+  rules.add(op::RoiAlign, roi_align_kernel);
+  add_aligned(rules, op::AveragePool, [](KernelContext& c) {
+    pool(c, c.attrs()[attr::count_include_pad] ? Pool::AverageWithPads : Pool::Average);
   });
 }
 

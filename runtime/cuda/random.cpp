@@ -46,14 +46,14 @@ Kernel draw_kernel(Draw::Kind kind, bool is_keyed) {
 }  // namespace
 
 void add_random(Rules& rules) {
-  constexpr std::pair<const char*, Draw::Kind> kOps[] = {
-      {"RandomUniform", Draw::Uniform}, {"RandomUniformLike", Draw::Uniform},
-      {"RandomNormal", Draw::Normal},   {"RandomNormalLike", Draw::Normal},
-      {"Bernoulli", Draw::Bernoulli},   {"Multinomial", Draw::Multinomial}};
+  constexpr std::pair<OpHandle, Draw::Kind> kOps[] = {
+      {op::RandomUniform, Draw::Uniform}, {op::RandomUniformLike, Draw::Uniform},
+      {op::RandomNormal, Draw::Normal},   {op::RandomNormalLike, Draw::Normal},
+      {op::Bernoulli, Draw::Bernoulli},   {op::Multinomial, Draw::Multinomial}};
   for (const auto& [name, kind] : kOps) {
     // Without a key, the host counts the runs.
     rules.add(name, draw_kernel(kind, false)).unrecordable();
-    rules.add(std::string("Keyed") + name, draw_kernel(kind, true));
+    rules.add("Keyed" + std::string(name), draw_kernel(kind, true));
   }
 }
 

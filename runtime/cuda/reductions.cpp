@@ -44,9 +44,9 @@ void sum_to_shape_kernel(KernelContext& c) {
 Kernel extreme_kernel(bool largest) {
   return [largest](KernelContext& c) {
     const Tensor& x = c.input(0);
-    const kernels::Lines lines = lines_along(x.shape(), c.attrs().integer("axis"));
+    const kernels::Lines lines = lines_along(x.shape(), c.attrs()[attr::axis]);
     require(lines.size > 0, "the axis has no elements to choose from, in shape {}", x.shape());
-    launch(kernels::FindExtreme{array_of(x), lines, largest, c.attrs().flag("select_last_index"),
+    launch(kernels::FindExtreme{array_of(x), lines, largest, c.attrs()[attr::select_last_index],
                                 c.output().data<int64_t>()});
   };
 }
@@ -56,7 +56,7 @@ Kernel cumulative_kernel(Combine combine) {
     const Tensor& x = c.input(0);
     launch(kernels::Accumulate{array_of(x), array_of(c.output()),
                                lines_along(x.shape(), c.ints(1)[0]), combine,
-                               c.attrs().flag("exclusive"), c.attrs().flag("reverse")});
+                               c.attrs()[attr::exclusive], c.attrs()[attr::reverse]});
   };
 }
 
@@ -87,15 +87,15 @@ void reduce(Combine combine, const Tensor& x, const Shape& kept_shape, Tensor& y
 }
 
 void add_reductions(Rules& rules) {
-  rules.add("ReduceSum", reduction_kernel(Combine::Sum)).on_host({1});
-  rules.add("ReduceProd", reduction_kernel(Combine::Product)).on_host({1});
-  rules.add("ReduceMax", reduction_kernel(Combine::Max)).on_host({1});
-  rules.add("ReduceMin", reduction_kernel(Combine::Min)).on_host({1});
-  rules.add("SumToShape", sum_to_shape_kernel);
-  rules.add("ArgMax", extreme_kernel(true));
-  rules.add("ArgMin", extreme_kernel(false));
-  rules.add("CumSum", cumulative_kernel(Combine::Sum)).on_host({1});
-  rules.add("CumProd", cumulative_kernel(Combine::Product)).on_host({1});
+  rules.add(op::ReduceSum, reduction_kernel(Combine::Sum)).on_host({1});
+  rules.add(op::ReduceProd, reduction_kernel(Combine::Product)).on_host({1});
+  rules.add(op::ReduceMax, reduction_kernel(Combine::Max)).on_host({1});
+  rules.add(op::ReduceMin, reduction_kernel(Combine::Min)).on_host({1});
+  rules.add(op::SumToShape, sum_to_shape_kernel);
+  rules.add(op::ArgMax, extreme_kernel(true));
+  rules.add(op::ArgMin, extreme_kernel(false));
+  rules.add(op::CumSum, cumulative_kernel(Combine::Sum)).on_host({1});
+  rules.add(op::CumProd, cumulative_kernel(Combine::Product)).on_host({1});
 }
 
 }  // namespace plait::cuda

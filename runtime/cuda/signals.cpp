@@ -117,7 +117,7 @@ void resize_kernel(KernelContext& c) {
   }
   for (const Pass& pass : passes) {
     for (const int64_t index : pass.outside) {
-      const Tensor value = Tensor::scalar(c.attrs().real("extrapolation_value")).astype(y.dtype());
+      const Tensor value = Tensor::scalar(c.attrs()[attr::extrapolation_value]).astype(y.dtype());
       copy_window(value, y, y.rank(), [&](int axis) {
         const bool is_along = axis == pass.axis;
         return AxisWindow{is_along ? 1 : y.dim(axis), {0, 0}, {is_along ? index : 0}};
@@ -147,11 +147,11 @@ void dft_kernel(KernelContext& c) {
     const Shape samples(tensor.shape().begin(), tensor.shape().end() - 1);
     return kernels::Fourier::Signal{array_of(tensor), lines_along(samples, axis), tensor.dim(-1)};
   };
-  const bool inverse = c.attrs().flag("inverse");
+  const bool inverse = c.attrs()[attr::inverse];
   const int64_t length =
       c.has_input(1) ? c.ints(1)[0] : (inverse ? c.output() : c.input(0)).dim(axis);
   const kernels::Fourier fourier{signal(c.input(0)), signal(c.output()), length, inverse,
-                                 inverse && c.attrs().flag("onesided")};
+                                 inverse && c.attrs()[attr::onesided]};
   // A short transform is one launch by its definition, where the fast way takes a score of them.
   constexpr int64_t kLongestDirect = 256;
   if (length <= kLongestDirect) return launch(fourier);
@@ -180,11 +180,11 @@ void det_kernel(KernelContext& c) {
 }  // namespace
 
 void add_signals(Rules& rules) {
-  rules.add("Resize", resize_kernel).on_host({1, 2, 3});
-  rules.add("ResizeGrad", resize_grad_kernel).on_host({1, 2, 3});
-  rules.add("DFT", dft_kernel).on_host({1, 2});
-  rules.add("MelWeightMatrix", mel_kernel).on_host({0, 1, 2, 3, 4});
-  rules.add("Det", det_kernel);
+  rules.add(op::Resize, resize_kernel).on_host({1, 2, 3});
+  rules.add(op::ResizeGrad, resize_grad_kernel).on_host({1, 2, 3});
+  rules.add(op::DFT, dft_kernel).on_host({1, 2});
+  rules.add(op::MelWeightMatrix, mel_kernel).on_host({0, 1, 2, 3, 4});
+  rules.add(op::Det, det_kernel);
 }
 
 }  // namespace plait::cuda

@@ -23,7 +23,7 @@ Update settings_of(Update::Rule rule, const Attributes& attrs) {
           .decay_after = real("norm_coefficient_post"),
           .nesterov = flag("nesterov"),
           .centered = flag("centered"),
-          .epsilon_like_pytorch = rule == Update::Adam && attrs.text("epsilon_mode") == "pytorch"};
+          .epsilon_like_pytorch = rule == Update::Adam && attrs[attr::epsilon_mode] == "pytorch"};
 }
 
 Kernel update_kernel(Update::Rule rule) {
@@ -58,12 +58,12 @@ void squared_norms_kernel(KernelContext& c) {
 }  // namespace
 
 void add_updates(Rules& rules) {
-  rules.add("SGDUpdate", update_kernel(Update::Sgd));
-  rules.add("MomentumUpdate", update_kernel(Update::Momentum));
-  rules.add("AdamUpdate", update_kernel(Update::Adam));
-  rules.add("AdagradUpdate", update_kernel(Update::Adagrad));
-  rules.add("RMSPropUpdate", update_kernel(Update::RmsProp));
-  rules.add("SquaredNorms", squared_norms_kernel);
+  rules.add(op::SGDUpdate, update_kernel(Update::Sgd));
+  rules.add(op::MomentumUpdate, update_kernel(Update::Momentum));
+  rules.add(op::AdamUpdate, update_kernel(Update::Adam));
+  rules.add(op::AdagradUpdate, update_kernel(Update::Adagrad));
+  rules.add(op::RMSPropUpdate, update_kernel(Update::RmsProp));
+  rules.add(op::SquaredNorms, squared_norms_kernel);
 }
 
 }  // namespace plait::cuda

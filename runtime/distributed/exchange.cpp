@@ -6,13 +6,14 @@
 #include "ir/convert.h"
 #include "ir/fact.h"
 #include "plait/op/shape_context.h"
+#include "runtime/op_handles.h"
 
 namespace plait::distributed {
 namespace {
 
 // Random, because no two runs give the same: a collective is never folded, merged or replayed.
-Op collective(std::string_view signature, ShapeRule shape, Kernel kernel) {
-  Op op(signature);
+Op collective(const PrivateOp& handle, ShapeRule shape, Kernel kernel) {
+  Op op(handle);
   op.shape(std::move(shape)).kernel(std::move(kernel)).with(Trait::Random);
   op.no_gradient("it is a collective");
   return op;
@@ -30,7 +31,7 @@ void outputs_like_inputs(ShapeContext& c) {
 }
 
 int bucket_of(const Attributes& attrs) {
-  return static_cast<int>(attrs.integer("bucket"));
+  return static_cast<int>(attrs[attr::bucket]);
 }
 
 }  // namespace
@@ -47,20 +48,15 @@ void Exchange::define_ops() {
   const auto tensor_count = [this](const ShapeContext& c) {
     return bucket(bucket_of(c.attrs())).tensor_count();
   };
-  ops_.share = collective("RankShare(samples[float64]) -> share[float64], token[int64]",
-                          scalar_outputs, bound(&Exchange::share));
-  ops_.send = collective("SendBucket(token[int64], tensors[float]...; bucket: int) -> next[int64]",
-                         scalar_outputs, bound(&Exchange::send));
-  ops_.verdict = collective("Verdict(token[int64], loss[float64]) -> mean[float64], next[int64]",
-                            scalar_outputs, bound(&Exchange::verdict));
-  ops_.receive = collective("ReceiveBucket(token[int64]; bucket: int) -> sums[float]...",
-                            bound(&Exchange::receive_shape), bound(&Exchange::receive));
+  ops_.share = collective(op::RankShare, scalar_outputs, bound(&Exchange::share));
+  ops_.send = collective(op::SendBucket, scalar_outputs, bound(&Exchange::send));
+  ops_.verdict = collective(op::Verdict, scalar_outputs, bound(&Exchange::verdict));
+  ops_.receive =
+      collective(op::ReceiveBucket, bound(&Exchange::receive_shape), bound(&Exchange::receive));
   ops_.receive.output_count(tensor_count).with(Trait::MakesOutputs);
-  ops_.sum = collective("AllReduce(tensors[numeric]...) -> sums[numeric]...", outputs_like_inputs,
-                        bound(&Exchange::sum));
+  ops_.sum = collective(op::AllReduce, outputs_like_inputs, bound(&Exchange::sum));
   ops_.sum.output_count([](const ShapeContext& c) { return c.input_count(); });
-  ops_.gather = collective("AllGather(tensors[numeric]...; bucket: int) -> weights[float]...",
-                           outputs_like_inputs, bound(&Exchange::gather));
+  ops_.gather = collective(op::AllGather, outputs_like_inputs, bound(&Exchange::gather));
   ops_.gather.output_count(tensor_count).with(Trait::UpdatesFirstInput);
   // These only copy tensors and hand them to the link, so they serve on its device too.
   for (Op* op : {&ops_.send, &ops_.receive, &ops_.gather}) op->cuda(op->reference_kernel);
@@ -93,9 +89,9 @@ void Exchange::abandon(const std::string& reason) {
   job_.refuse(reason);
 }
 
-Floats Exchange::meet(double number) {
+Floats Exchange::rendezvous(double number) {
   try {
-    return job_.meet(step_.call, number);
+    return job_.rendezvous(step_.call, number);
   } catch (const Error&) {
     refusal_ = std::current_exception();
     throw;
@@ -111,8 +107,8 @@ void Exchange::share(KernelContext& c) {
   // If every label of the batch is ignored, the ranks that were not told to count for nothing share
   // the step equally.
   constexpr double kLeftOut = -1;
-  shares_ =
-      meet(step_.samples == 0.0 ? kLeftOut : step_.samples.value_or(c.input(0).item<double>()));
+  shares_ = rendezvous(step_.samples == 0.0 ? kLeftOut
+                                            : step_.samples.value_or(c.input(0).item<double>()));
   const bool has_terms = std::ranges::max(shares_) > 0;
   for (double& share : shares_) share = share == kLeftOut ? 0 : has_terms ? share : 1;
   const double total = std::accumulate(shares_.begin(), shares_.end(), 0.0);
@@ -139,7 +135,7 @@ void Exchange::send(KernelContext& c) {
 
 void Exchange::verdict(KernelContext& c) {
   link_.wait();
-  const Floats losses = meet(c.input(1).item<double>());
+  const Floats losses = rendezvous(c.input(1).item<double>());
   stage_ = Stage::AfterVerdict;
   double mean = 0;
   for (int rank = 0; rank < job_.size(); ++rank) {

@@ -15,12 +15,13 @@ namespace plait::distributed {
 class Exchange {
  public:
   struct Ops {
-    /// (samples) -> share, token. The ranks meet, and each learns its share of their samples.
+    /// (samples) -> share, token. The ranks have a rendezvous, and each learns its share of their
+    /// samples.
     Op share;
     /// (token, tensors...; bucket) -> token. Starts their sum over the ranks, and does not wait.
     Op send;
-    /// (token, loss) -> loss, token. Waits for the sums, and the ranks meet again: nothing may fail
-    /// after it. The loss is the mean of theirs, by their shares.
+    /// (token, loss) -> loss, token. Waits for the sums, and the ranks have another rendezvous:
+    /// nothing may fail after it. The loss is the mean of theirs, by their shares.
     Op verdict;
     /// (token; bucket) -> the sums, or this rank's shards of them. They are views of the bucket,
     /// which `gather` overwrites.
@@ -32,7 +33,7 @@ class Exchange {
   };
 
   struct Step {
-    /// For the meetings.
+    /// For the rendezvous.
     std::string call;
     /// Replaces the graph's count.
     std::optional<double> samples;
@@ -63,7 +64,7 @@ class Exchange {
   enum class Stage { BeforeShare, BeforeVerdict, AfterVerdict };
 
   void define_ops();
-  Floats meet(double number);
+  Floats rendezvous(double number);
   void start_next_sum(void* stream);
   Tensor received(const Attributes& attrs, int tensor) const;
 
@@ -86,7 +87,7 @@ class Exchange {
   Stage stage_ = Stage::BeforeShare;
   size_t buckets_sent_ = 0;
   Floats shares_;
-  /// What a meeting of this step has thrown.
+  /// What a rendezvous of this step has thrown.
   std::exception_ptr refusal_;
   std::optional<int> diverged_rank_;
 };

@@ -40,7 +40,7 @@ void compare(const Settings& own, int rank, const std::string& serialized_first)
 
 }  // namespace
 
-// What a rank brings to a meeting.
+// What a rank brings to a rendezvous.
 struct Job::Note {
   enum class Stance : int64_t { Ready, Refusing, Leaving };
 
@@ -57,7 +57,7 @@ Job& Job::get() {
   return *job;
 }
 
-Floats Job::meet(const std::string& call, double number) {
+Floats Job::rendezvous(const std::string& call, double number) {
   Note own{Note::Stance::Ready, number};
   call.copy(own.call.data(), own.call.size() - 1);
   const std::vector<Note> notes = attend(own, {});
@@ -80,8 +80,8 @@ void Job::refuse(const std::string& reason) {
 }
 
 void Job::together(const std::string& call, const std::function<void()>& work) {
-  before_meeting(true, work);
-  meet(call);
+  before_rendezvous(true, work);
+  rendezvous(call);
 }
 
 // Throws unless all are ready.
@@ -107,7 +107,7 @@ void Job::leave(bool failed) {
   if (!lock) communicator_.abort("it is exiting while another thread trains");
   if (!ended_.empty()) return;
   ended_ = "the program has already finalised MPI";
-  // Static, since a meeting that is given up may still write to it.
+  // Static, since a rendezvous that is given up may still write to it.
   static auto* const notes = new std::vector<Note>(size(), {Note::Stance::Leaving});
   const std::chrono::seconds limit = failed ? kTimeToReport : std::chrono::seconds::max();
   communicator_.all_gather_within(limit, notes->data(), sizeof(Note));
@@ -115,7 +115,7 @@ void Job::leave(bool failed) {
 
 void Job::require_same(const std::string& call, const Settings& settings) {
   const std::lock_guard lock(mutex_);
-  meet(call);
+  rendezvous(call);
   const std::string own = serialized(settings);
   const std::string first = communicator_.broadcast(own);
   together(call, [&] {

@@ -11,6 +11,7 @@
 #include "ir/storage.h"
 #include "patterns/patterns.h"
 #include "plait/op/shape_context.h"
+#include "runtime/op_handles.h"
 
 namespace plait {
 namespace {
@@ -58,10 +59,8 @@ void append_kernel(KernelContext& c) {
 }
 
 const Op& append_op() {
-  static const Op op = Op("AppendToCache<any>(past, more) -> y")
-                           .shape(append_shape)
-                           .kernel(append_kernel)
-                           .with(Trait::MakesOutputs);
+  static const Op op =
+      Op(op::AppendToCache).shape(append_shape).kernel(append_kernel).with(Trait::MakesOutputs);
   return op;
 }
 
@@ -98,8 +97,7 @@ const Node* growth_of(const Graph& graph, const Feedback& feedback) {
   const bool is_returned = std::ranges::count(graph.outputs, feedback.input, &Graph::Output::name);
   if (producer == kNoNode || is_returned) return nullptr;
   const Node& node = graph.nodes[producer];
-  if (node.op->name() != "Concat" || node.inputs.size() != 2 || node.inputs[0] != past)
-    return nullptr;
+  if (!node.op->is(op::Concat) || node.inputs.size() != 2 || node.inputs[0] != past) return nullptr;
   const auto is_plain = [&](ValueId value) {
     return graph.fact(value).shape && graph.fact(value).dtype != DType::String;
   };
@@ -140,7 +138,7 @@ Graph with_growing_caches(Graph original, std::vector<Feedback>& feedbacks,
       continue;
     }
     const int rank = static_cast<int>(input.fact.shape->size());
-    const int axis = normalize_axis(concat->attrs.integer("axis"), rank);
+    const int axis = normalize_axis(concat->attrs[attr::axis], rank);
     feedback->growing_axis = axis;
     const Value stored = b.input(input.name, input.fact.dtype,
                                  permuted(*input.fact.shape, axis_to_front(rank, axis)));

@@ -18,14 +18,14 @@ ConvolutionProblem problem_of(const Op& op, const KernelContext& c) {
   const Shape &first = c.input(0).shape(), &second = c.input(1).shape(),
               &result = c.output().shape();
   const Attributes& attrs = c.attrs();
-  const int64_t groups = attrs.integer("group");
+  const int64_t groups = attrs[attr::group];
   using enum ConvolutionProblem::Result;
-  if (op.name() == "Conv")
+  if (op.is(op::Conv))
     return {Output, conv_window(attrs, first, second), first, second, result, groups};
-  if (op.name() == "ConvWeightGrad")
+  if (op.is(op::ConvWeightGrad))
     return {WeightGradient, conv_window(attrs, second, result), second, result, first, groups};
-  const Window window = op.name() == "ConvTranspose" ? transposed_window(attrs, first, second)
-                                                     : conv_window(attrs, result, second);
+  const Window window = op.is(op::ConvTranspose) ? transposed_window(attrs, first, second)
+                                                 : conv_window(attrs, result, second);
   return {InputGradient, window, result, second, first, groups};
 }
 
@@ -104,7 +104,7 @@ Kernel convolution_kernel(const NodeRef& node, std::vector<bool>&) {
 }  // namespace
 
 void add_plain_convolution(Rules& rules) {
-  for (const char* op : {"Conv", "ConvTranspose", "ConvInputGrad", "ConvWeightGrad"}) {
+  for (const OpHandle op : {op::Conv, op::ConvTranspose, op::ConvInputGrad, op::ConvWeightGrad}) {
     rules.kernels.push_back({op, convolution_kernel, all_ranked_floats});
   }
 }

@@ -50,8 +50,7 @@ Value interleave(Builder& b, const Value& y, const Ints& strides) {
 Replacement as_convolution(Rewriter& b, const NodeRef& node) {
   const Value x = node.input(0), w = node.input(1), bias = node.input(2);
   const bool constant = known_value(w) && known_value(w)->size() > 0;
-  if (!all_ranked_floats(node) || !constant || node.attrs().integer("group") != 1)
-    return std::nullopt;
+  if (!all_ranked_floats(node) || !constant || node.attrs()[attr::group] != 1) return std::nullopt;
   const SymbolicWindow window = transposed_window(node.attrs(), x.shape(), w.shape());
   const int rank = window.rank();
   Ints taps, pads(2 * rank), starts, spatial;
@@ -81,7 +80,7 @@ Replacement as_convolution(Rewriter& b, const NodeRef& node) {
 }  // namespace
 
 void add_transposed_convolution(Rules& rules) {
-  rules.fusions.push_back({"transposed-as-convolution", {"ConvTranspose"}, as_convolution});
+  rules.fusions.push_back({"transposed-as-convolution", {op::ConvTranspose}, as_convolution});
 }
 
 }  // namespace plait::cpu

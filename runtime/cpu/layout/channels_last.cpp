@@ -62,11 +62,11 @@ Replacement move_past_elementwise(Rewriter& b, const NodeRef& node) {
 Replacement move_past_join(Rewriter& b, const NodeRef& node) {
   const int rank = node.output().rank();
   std::vector<Value> inputs = node.inputs();
-  const auto data = std::span(inputs).first(node.is("Concat") ? inputs.size() : 1);
+  const auto data = std::span(inputs).first(node.is(op::Concat) ? inputs.size() : 1);
   if (!pays_to_move(b, {data.begin(), data.end()}, rank)) return std::nullopt;
   for (Value& input : data) input = to_channels_last(b, input);
   Node moved = node_of(node);
-  moved.attrs.set("axis", moved_axis(node.attrs().integer("axis"), rank));
+  moved.attrs.set(attr::axis, moved_axis(node.attrs()[attr::axis], rank));
   Results results = copy_node(b, moved, inputs);
   for (Value& result : results) result = to_channels_first(b, result);
   return results;
@@ -78,7 +78,7 @@ Replacement move_past_axes(Rewriter& b, const NodeRef& node, size_t position) {
   const int rank = node.input(0).rank();
   std::vector<Value> inputs = node.inputs();
   inputs.resize(std::max(inputs.size(), position + 1));
-  if (!inputs[position] && !node.is("Pad")) return std::nullopt;
+  if (!inputs[position] && !node.is(op::Pad)) return std::nullopt;
   const Ints axes = inputs[position] ? known_ints(inputs[position]) : first_axes(rank);
   const bool drops_axes = node.output().rank() != rank;
   if (drops_axes && node.output().rank() != 2) return std::nullopt;
@@ -97,14 +97,14 @@ Replacement move_past_resize(Rewriter& b, const NodeRef& node) {
   std::vector<Value> inputs = node.inputs();
   inputs[0] = to_channels_last(b, inputs[0]);
   Node moved = node_of(node);
-  moved.attrs.set("axes", moved_axes(node.attrs().ints_or("axes", first_axes(rank)), rank));
+  moved.attrs.set(attr::axes, moved_axes(node.attrs().ints_or(attr::axes, first_axes(rank)), rank));
   return to_channels_first(b, copy_node(b, moved, inputs));
 }
 
 }  // namespace
 
 bool comes_from_channels_last(const Value& x) {
-  const std::optional<NodeRef> transpose = producer(x, "Transpose");
+  const std::optional<NodeRef> transpose = producer(x, op::Transpose);
   if (!transpose || !x.type().shape || x.rank() < 3 || x.rank() > kLargestImageRank) return false;
   return permutation_of(*transpose) == channels_first(first_axes(x.rank()));
 }
@@ -128,11 +128,11 @@ void add_channels_last(Rules& rules) {
         [position](Rewriter& b, const NodeRef& node) { return move_past_axes(b, node, position); };
   };
   rules.fusions.push_back({"channels-last", {}, move_past_elementwise});
-  rules.fusions.push_back({"channels-last", {"Concat", "Split"}, move_past_join});
+  rules.fusions.push_back({"channels-last", {op::Concat, op::Split}, move_past_join});
   rules.fusions.push_back(
-      {"channels-last", {"ReduceSum", "ReduceMean", "ReduceMax"}, with_axes_at(1)});
-  rules.fusions.push_back({"channels-last", {"Slice", "Pad"}, with_axes_at(3)});
-  rules.fusions.push_back({"channels-last", {"Resize"}, move_past_resize});
+      {"channels-last", {op::ReduceSum, op::ReduceMean, op::ReduceMax}, with_axes_at(1)});
+  rules.fusions.push_back({"channels-last", {op::Slice, op::Pad}, with_axes_at(3)});
+  rules.fusions.push_back({"channels-last", {op::Resize}, move_past_resize});
 }
 
 }  // namespace plait::cpu

@@ -50,7 +50,7 @@ Kernel transpose_kernel(const NodeRef& node, std::vector<bool>&) {
 }  // namespace
 
 void add_transposes(Rules& rules) {
-  rules.kernels.push_back({"Transpose", transpose_kernel,
+  rules.kernels.push_back({op::Transpose, transpose_kernel,
                            [](const NodeRef& node) { return swapped_runs(node).has_value(); }});
 }
 

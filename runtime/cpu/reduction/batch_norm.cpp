@@ -140,8 +140,8 @@ bool fills_if_empty(KernelContext& c, float value) {
 void batch_norm_kernel(KernelContext& c) {
   enum { X, Scale, Bias, Mean, Variance };
   if (fills_if_empty(c, NAN)) return;
-  const auto epsilon = static_cast<float>(c.attrs().real("epsilon"));
-  const double momentum = c.attrs().real("momentum");
+  const auto epsilon = static_cast<float>(c.attrs()[attr::epsilon]);
+  const double momentum = c.attrs()[attr::momentum];
   const float* x = c.input(X).data<float>();
   for_each_group(c.input(X), [&](const ChannelGroup& group) {
     const Moments moments(group, x);
@@ -165,7 +165,7 @@ void batch_norm_kernel(KernelContext& c) {
 // With n the normalised x: dx = (dy - mean(dy) - n * mean(dy * n)) * scale / deviation.
 void batch_norm_grad_kernel(KernelContext& c) {
   if (fills_if_empty(c, 0)) return;
-  const auto epsilon = static_cast<float>(c.attrs().real("epsilon"));
+  const auto epsilon = static_cast<float>(c.attrs()[attr::epsilon]);
   const float *dy = c.input(0).data<float>(), *x = c.input(1).data<float>();
   const float* scale = c.input(2).data<float>();
   float *dscale = c.output(1).data<float>(), *dbias = c.output(2).data<float>();
@@ -194,11 +194,11 @@ bool has_float_channels(const NodeRef& node) {
 
 void add_batch_norm(Rules& rules) {
   rules.kernels.push_back(
-      {"BatchNormalization", always(batch_norm_kernel), [](const NodeRef& node) {
-         return node.attrs().flag("training_mode") && has_float_channels(node);
+      {op::BatchNormalization, always(batch_norm_kernel), [](const NodeRef& node) {
+         return node.attrs()[attr::training_mode] && has_float_channels(node);
        }});
   rules.kernels.push_back(
-      {"BatchNormalizationGrad", always(batch_norm_grad_kernel), has_float_channels});
+      {op::BatchNormalizationGrad, always(batch_norm_grad_kernel), has_float_channels});
 }
 
 }  // namespace plait::cpu

@@ -3,6 +3,7 @@
 #include "base/parallel.h"
 #include "builder/scope.h"
 #include "patterns/matching.h"
+#include "runtime/cpu/op_handles.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/map.h"
 #include "runtime/cpu/simd/rows.h"
@@ -40,34 +41,33 @@ void gradient_kernel(KernelContext& c) {
 }
 
 const Op& gradient_op() {
-  static const Op op =
-      Op("cpu.CrossEntropyGrad<float32>(log_probabilities, labels[int64], slopes) -> dx")
-          .shape(gradient_shape)
-          .kernel(gradient_kernel)
-          .with(Trait::UpdatesFirstInput);
+  static const Op op = Op(op::cpu::CrossEntropyGrad)
+                           .shape(gradient_shape)
+                           .kernel(gradient_kernel)
+                           .with(Trait::UpdatesFirstInput);
   return op;
 }
 
 // LogSoftmaxGrad(ScatterElements(zeros, labels, slopes), y), both along the last axis.
 Replacement fuse_gradient(Rewriter& b, const NodeRef& node) {
-  const std::optional<NodeRef> scatter = b.sole_producer(node.input(0), "ScatterElements");
+  const std::optional<NodeRef> scatter = b.sole_producer(node.input(0), op::ScatterElements);
   if (!scatter || !all_ranked_floats(node) || uniform_value(scatter->input(0)) != 0)
     return std::nullopt;
   const Value y = node.input(1), labels = scatter->input(1);
   const auto is_along_last_axis = [&](const NodeRef& each) {
-    return normalize_axis(each.attrs().integer("axis"), y.rank()) == y.rank() - 1;
+    return normalize_axis(each.attrs()[attr::axis], y.rank()) == y.rank() - 1;
   };
   if (!is_along_last_axis(node) || !is_along_last_axis(*scatter)) return std::nullopt;
   Dims picked = y.shape();
   picked.back() = 1;
-  if (scatter->attrs().text("reduction") != "add" || labels.shape() != picked) return std::nullopt;
+  if (scatter->attrs()[attr::reduction] != "add" || labels.shape() != picked) return std::nullopt;
   return Scope::of(b).add(gradient_op(), {y, as_type(b, labels, DType::Int64), scatter->input(2)});
 }
 
 }  // namespace
 
 void add_cross_entropy(Rules& rules) {
-  rules.fusions.push_back({"fuse-cross-entropy", {"LogSoftmaxGrad"}, fuse_gradient});
+  rules.fusions.push_back({"fuse-cross-entropy", {op::LogSoftmaxGrad}, fuse_gradient});
 }
 
 }  // namespace plait::cpu

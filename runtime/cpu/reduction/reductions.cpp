@@ -73,7 +73,7 @@ void sum_kernel(KernelContext& c, const std::function<std::vector<bool>()>& redu
 
 Kernel reduce_sum_kernel(const NodeRef& node, std::vector<bool>&) {
   const Ints axes = node.input(1) ? known_ints(node.input(1)) : Ints();
-  const bool all = axes.empty() && !node.attrs().flag("noop_with_empty_axes");
+  const bool all = axes.empty() && !node.attrs()[attr::noop_with_empty_axes];
   return [=](KernelContext& c) {
     sum_kernel(c, [&] {
       std::vector<bool> reduced(c.input(0).rank(), all);
@@ -100,11 +100,11 @@ void add_reductions(Rules& rules) {
   const auto on_floats = [](const NodeRef& node) {
     return node.input(0).dtype() == DType::Float32;
   };
-  rules.kernels.push_back({"ReduceSum", reduce_sum_kernel, [=](const NodeRef& node) {
+  rules.kernels.push_back({op::ReduceSum, reduce_sum_kernel, [=](const NodeRef& node) {
                              return on_floats(node) &&
                                     (!node.input(1) || known_value(node.input(1)));
                            }});
-  rules.kernels.push_back({"SumToShape", sum_to_shape_kernel, on_floats});
+  rules.kernels.push_back({op::SumToShape, sum_to_shape_kernel, on_floats});
 }
 
 }  // namespace plait::cpu

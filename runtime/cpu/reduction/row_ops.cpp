@@ -22,7 +22,7 @@ void for_each_row(const KernelContext& c, int64_t width, const Visit& visit) {
 
 bool along_last_axis(const NodeRef& node) {
   if (!all_ranked_floats(node)) return false;
-  const int64_t axis = node.attrs().integer("axis");
+  const int64_t axis = node.attrs()[attr::axis];
   return axis == -1 || axis == node.input(0).rank() - 1;
 }
 
@@ -72,7 +72,7 @@ Moments moments(const float* x, int64_t count, float epsilon, bool centered = tr
 bool parameters_span_row(const NodeRef& node, int first_parameter) {
   if (!all_ranked_floats(node) || !node.output().type().shape) return false;
   const Dims& shape = node.input(0).shape();
-  const int axis = normalize_axis(node.attrs().integer("axis"), std::ssize(shape));
+  const int axis = normalize_axis(node.attrs()[attr::axis], std::ssize(shape));
   const Dims normalized(shape.begin() + axis, shape.end());
   const Dims& scale = node.input(first_parameter).shape();
   // Against a symbolic size, a size of 1 may turn out to be broadcast.
@@ -87,8 +87,8 @@ bool is_plain_layer_norm(const NodeRef& node) {
 }
 
 Kernel layer_norm_kernel(const NodeRef& node, std::vector<bool>&) {
-  const auto epsilon = static_cast<float>(node.attrs().real("epsilon"));
-  const bool centered = node.is("LayerNormalization");
+  const auto epsilon = static_cast<float>(node.attrs()[attr::epsilon]);
+  const bool centered = node.is(op::LayerNormalization);
   return [=](KernelContext& c) {
     const float* x = c.input(0).data<float>();
     const float* scale = c.input(1).data<float>();
@@ -107,7 +107,7 @@ void layer_norm_grad_kernel(KernelContext& c) {
   const float *dy = c.input(0).data<float>(), *x = c.input(1).data<float>();
   const float* scale = c.input(2).data<float>();
   float* dx = c.output(0).data<float>();
-  const auto epsilon = static_cast<float>(c.attrs().real("epsilon"));
+  const auto epsilon = static_cast<float>(c.attrs()[attr::epsilon]);
   const int64_t width = c.input(2).size(), rows = c.input(0).size() / width;
   // Each block of rows has its own sums, so that the result does not depend on the threads.
   constexpr int64_t kBlockRows = 32;
@@ -135,15 +135,15 @@ void layer_norm_grad_kernel(KernelContext& c) {
 }  // namespace
 
 void add_row_ops(Rules& rules) {
-  rules.kernels.push_back({"Softmax", always(softmax_kernel<simd::softmax>), along_last_axis});
+  rules.kernels.push_back({op::Softmax, always(softmax_kernel<simd::softmax>), along_last_axis});
   rules.kernels.push_back(
-      {"LogSoftmax", always(softmax_kernel<simd::log_softmax>), along_last_axis});
-  rules.kernels.push_back({"SoftmaxGrad", always(softmax_grad_kernel), along_last_axis});
-  rules.kernels.push_back({"LogSoftmaxGrad", always(log_softmax_grad_kernel), along_last_axis});
-  rules.kernels.push_back({"LayerNormalizationGrad", always(layer_norm_grad_kernel),
+      {op::LogSoftmax, always(softmax_kernel<simd::log_softmax>), along_last_axis});
+  rules.kernels.push_back({op::SoftmaxGrad, always(softmax_grad_kernel), along_last_axis});
+  rules.kernels.push_back({op::LogSoftmaxGrad, always(log_softmax_grad_kernel), along_last_axis});
+  rules.kernels.push_back({op::LayerNormalizationGrad, always(layer_norm_grad_kernel),
                            [](const NodeRef& node) { return parameters_span_row(node, 2); }});
-  rules.kernels.push_back({"LayerNormalization", layer_norm_kernel, is_plain_layer_norm});
-  rules.kernels.push_back({"RMSNormalization", layer_norm_kernel, is_plain_layer_norm});
+  rules.kernels.push_back({op::LayerNormalization, layer_norm_kernel, is_plain_layer_norm});
+  rules.kernels.push_back({op::RMSNormalization, layer_norm_kernel, is_plain_layer_norm});
 }
 
 }  // namespace plait::cpu

@@ -53,7 +53,9 @@ STRING_NAMES = {
 
 
 # formats/ reads names that only old opsets have, and extensions/ is written as a user would.
-@pytest.mark.parametrize("folder", ["builder", "ops", "autodiff", "patterns"])
+@pytest.mark.parametrize(
+    "folder", ["builder", "ops", "autodiff", "patterns", "runtime", "training", "checkers"]
+)
 def test_no_op_or_attribute_is_named_by_a_string(folder):
     files = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cpp")]
     assert files

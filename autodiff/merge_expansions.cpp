@@ -1,4 +1,4 @@
-#include "autodiff/twins.h"
+#include "autodiff/merge_expansions.h"
 
 #include <numeric>
 
@@ -8,22 +8,23 @@
 namespace plait {
 namespace {
 
-// For each value, the output of an original node that it is the twin of, or else itself.
-std::vector<ValueId> originals(const Graph& graph, const std::vector<Twin>& twins) {
+// For each value, the output of an original node that it is the expansion of, or else itself.
+std::vector<ValueId> originals(const Graph& graph, const std::vector<Expansion>& expansions) {
   std::vector<ValueId> original(graph.values.size());
   std::iota(original.begin(), original.end(), 0);
-  for (const Twin& twin : twins) {
-    for (size_t i = 0; i < twin.outputs.size(); ++i) {
-      if (graph.values[twin.outputs[i]].producer < twin.begin) continue;
-      original[twin.outputs[i]] = original[graph.nodes[twin.node].outputs[i]];
+  for (const Expansion& expansion : expansions) {
+    for (size_t i = 0; i < expansion.outputs.size(); ++i) {
+      if (graph.values[expansion.outputs[i]].producer < expansion.begin) continue;
+      original[expansion.outputs[i]] = original[graph.nodes[expansion.node].outputs[i]];
     }
   }
   return original;
 }
 
-// The nodes that would run if each twin's outputs were taken from its node.
-std::vector<bool> needed_beside_originals(const Graph& graph, const std::vector<Twin>& twins) {
-  const std::vector<ValueId> original = originals(graph, twins);
+// The nodes that would run if each expansion's outputs were taken from its node.
+std::vector<bool> needed_beside_originals(const Graph& graph,
+                                          const std::vector<Expansion>& expansions) {
+  const std::vector<ValueId> original = originals(graph, expansions);
   std::vector<bool> needed(graph.nodes.size());
   const auto need = [&](ValueId value) {
     if (value == kAbsent) return;
@@ -44,25 +45,26 @@ bool is_cheap_to_repeat(const Op& op) {
          op.is(op::Constant);
 }
 
-class TwinMerger {
+class ExpansionMerger {
  public:
-  TwinMerger(const Graph& graph, const std::vector<Twin>& twins)
+  ExpansionMerger(const Graph& graph, const std::vector<Expansion>& expansions)
       : graph_(graph),
         replay_(graph, Builder()),
         replacement_(graph.nodes.size()),
         stand_in_(graph.values.size(), kAbsent),
         copied_(graph.nodes.size()) {
-    const std::vector<bool> needed = needed_beside_originals(graph, twins);
-    // Inner twins come later, and one that takes its node's place needs its outer twin to run.
-    for (auto twin = twins.rbegin(); twin != twins.rend(); ++twin) {
+    const std::vector<bool> needed = needed_beside_originals(graph, expansions);
+    // Inner expansions come later, and one that takes its node's place needs its outer expansion to
+    // run.
+    for (auto expansion = expansions.rbegin(); expansion != expansions.rend(); ++expansion) {
       bool must_run = false;
-      for (int i = twin->begin; i < twin->end; ++i) {
+      for (int i = expansion->begin; i < expansion->end; ++i) {
         must_run |= replacement_[i] || (needed[i] && !is_cheap_to_repeat(*graph.nodes[i].op));
       }
       if (must_run) {
-        replacement_[twin->node] = &*twin;
+        replacement_[expansion->node] = &*expansion;
       } else {
-        give_way(*twin);
+        give_way(*expansion);
       }
     }
   }
@@ -75,14 +77,14 @@ class TwinMerger {
   }
 
  private:
-  void give_way(const Twin& twin) {
-    for (size_t i = 0; i < twin.outputs.size(); ++i) {
-      if (graph_.values[twin.outputs[i]].producer < twin.begin) continue;
-      stand_in_[twin.outputs[i]] = graph_.nodes[twin.node].outputs[i];
+  void give_way(const Expansion& expansion) {
+    for (size_t i = 0; i < expansion.outputs.size(); ++i) {
+      if (graph_.values[expansion.outputs[i]].producer < expansion.begin) continue;
+      stand_in_[expansion.outputs[i]] = graph_.nodes[expansion.node].outputs[i];
     }
   }
 
-  // A twin moves forward, ahead of any constants that it shares with the backward pass.
+  // An expansion moves forward, ahead of any constants that it shares with the backward pass.
   void copy_producers(const std::vector<ValueId>& values) {
     for (const ValueId value : values) {
       if (value != kAbsent && !replay_[value]) copy(graph_.values[value].producer);
@@ -93,10 +95,10 @@ class TwinMerger {
     if (copied_[index]) return;
     copied_[index] = true;
     const Node& node = graph_.nodes[index];
-    if (const Twin* twin = replacement_[index]) {
-      for (int i = twin->begin; i < twin->end; ++i) copy(i);
-      copy_producers(twin->outputs);
-      replay_.bind_outputs(node, replay_[twin->outputs]);
+    if (const Expansion* expansion = replacement_[index]) {
+      for (int i = expansion->begin; i < expansion->end; ++i) copy(i);
+      copy_producers(expansion->outputs);
+      replay_.bind_outputs(node, replay_[expansion->outputs]);
     } else {
       copy_producers(node.inputs);
       replay_.copy(node);
@@ -108,9 +110,9 @@ class TwinMerger {
 
   const Graph& graph_;
   Replay replay_;
-  /// For each node, the twin that takes its place, or null.
-  std::vector<const Twin*> replacement_;
-  /// For each output of a twin that gives way, the output of its node.
+  /// For each node, the expansion that takes its place, or null.
+  std::vector<const Expansion*> replacement_;
+  /// For each output of an expansion that gives way, the output of its node.
   std::vector<ValueId> stand_in_;
   std::vector<bool> copied_;
 };
@@ -125,9 +127,9 @@ Graph without_dead_nodes(const Graph& graph) {
 
 }  // namespace
 
-Graph merge_twins(const Graph& graph, const std::vector<Twin>& twins) {
-  if (twins.empty()) return without_dead_nodes(graph);
-  return without_dead_nodes(TwinMerger(graph, twins).merge());
+Graph merge_expansions(const Graph& graph, const std::vector<Expansion>& expansions) {
+  if (expansions.empty()) return without_dead_nodes(graph);
+  return without_dead_nodes(ExpansionMerger(graph, expansions).merge());
 }
 
 }  // namespace plait
