@@ -30,7 +30,8 @@ std::shared_ptr<const Backend> make_backend(const SessionOptions& options) {
   const bool wants_bfloat16 = options.precision == "bf16";
   if (wants_bfloat16 && !cpu::has_bfloat16())
     warn("this CPU has no bfloat16 instructions, so precision 'bf16' runs in float32");
-  return cpu::make_backend(options.disabled_patterns, wants_bfloat16 && cpu::has_bfloat16());
+  const bool rounds = wants_bfloat16 && cpu::has_bfloat16();
+  return cpu::make_backend(options.disabled_patterns, rounds ? DType::BFloat16 : DType::Float32);
 }
 
 Strings pattern_names() {

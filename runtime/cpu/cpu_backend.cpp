@@ -58,18 +58,19 @@ bool may_have_narrow_weights(const Graph& graph) {
 }
 
 // Only float32 is rounded, so narrower floats are widened first.
-Replacement use_bfloat16(Rewriter& b, const NodeRef& node) {
+Replacement use_precision(Rewriter& b, const NodeRef& node, DType precision) {
   std::vector<Value> inputs = node.inputs();
-  if (node.attrs().has(attr::bfloat16) || !is_float(inputs[Right].dtype())) return std::nullopt;
+  if (node.attrs().has(attr::precision) || !is_float(inputs[Right].dtype())) return std::nullopt;
   if (inputs[Right].dtype() != DType::Float32)
     inputs[Right] = b.constant(known_value(inputs[Right])->astype(DType::Float32));
-  return Scope::of(b).add(op_of(node), inputs, Attributes(node.attrs()).set(attr::bfloat16, true));
+  return Scope::of(b).add(op_of(node), inputs,
+                          Attributes(node.attrs()).set(attr::precision, precision));
 }
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Strings disabled, bool in_bfloat16)
-      : disabled_(std::move(disabled)), in_bfloat16_(in_bfloat16) {
+  CpuBackend(Strings disabled, DType precision)
+      : disabled_(std::move(disabled)), precision_(precision) {
     if (std::ranges::count(disabled_, kVectorize)) disabled_.emplace_back(kFuseElementwise);
   }
 
@@ -86,8 +87,12 @@ class CpuBackend final : public Backend {
     }));
     graph = rewrite(std::exchange(graph, {}), patterns, disabled_);
     PatternSet closing = rules().closing;
-    if (in_bfloat16_)
-      closing.push_back({"bfloat16", {op::fused::MatMul, op::cpu::Conv}, use_bfloat16});
+    if (precision_ != DType::Float32) {
+      closing.push_back(
+          {"precision", {op::fused::MatMul, op::cpu::Conv}, [&](Rewriter& b, const NodeRef& node) {
+             return use_precision(b, node, precision_);
+           }});
+    }
     return rewrite(std::exchange(graph, {}), closing, disabled_);
   }
 
@@ -99,7 +104,7 @@ class CpuBackend final : public Backend {
 
  private:
   Strings disabled_;
-  bool in_bfloat16_;
+  DType precision_;
   mutable WeightPool weights_;
 };
 
@@ -110,9 +115,9 @@ const FusionTarget kTarget{.runs = fits_tiles,
                            .permutes_batches = true,
                            .leaves_sizes = false};
 
-std::shared_ptr<const Backend> make_backend(Strings disabled_patterns, bool in_bfloat16) {
+std::shared_ptr<const Backend> make_backend(Strings disabled_patterns, DType precision) {
   instruction_set_limit();  // caps Highway before any weight is packed
-  return std::make_shared<CpuBackend>(std::move(disabled_patterns), in_bfloat16);
+  return std::make_shared<CpuBackend>(std::move(disabled_patterns), precision);
 }
 
 bool has_bfloat16() {

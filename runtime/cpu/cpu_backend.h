@@ -4,7 +4,9 @@
 
 namespace plait::cpu {
 
-std::shared_ptr<const Backend> make_backend(Strings disabled_patterns, bool in_bfloat16 = false);
+/// Products round their float operands to `precision`.
+std::shared_ptr<const Backend> make_backend(Strings disabled_patterns,
+                                            DType precision = DType::Float32);
 /// Whether the CPU can multiply in bfloat16. Setting PLAIT_EMULATE_BF16 makes it so, though slowly.
 bool has_bfloat16();
 /// The back end's own rewrites.

@@ -23,13 +23,13 @@ struct FormatCase {
   /// The weights are whole numbers from 0 to this, which every format holds exactly.
   int greatest;
   int64_t bits = 0;
-  bool may_round = false;
+  DType precision = DType::Float32;
 };
 
 constexpr FormatCase kFormats[] = {
     {"float32", DType::Float32, DType::Float32, 99},
     {"float16", DType::Float32, DType::Float16, 99},
-    {"bfloat16", DType::Float32, DType::Float32, 99, 0, true},
+    {"bfloat16", DType::Float32, DType::Float32, 99, 0, DType::BFloat16},
     {"int8", DType::UInt8, DType::Int8, 63},
     {"int8", DType::Int8, DType::UInt8, 255},  // in 16 bits, without VNNI
     {"4-bit blocks", DType::Float32, DType::UInt8, 15, 4},
@@ -52,7 +52,7 @@ struct Operands {
     a = x.astype(format.rows);
     values = w.astype(format.weights).clone();
     matrix = {{values.raw(), 1, w.dim(1), format.weights}, kDepth, kColumns};
-    matrix.may_round = format.may_round;
+    matrix.precision = format.precision;
     const int64_t blocks = format.bits ? kBlocks : 1;
     if (is_integer(format.weights)) matrix.zero_points = whole_numbers({kColumns, blocks}, 15);
     if (format.bits) {

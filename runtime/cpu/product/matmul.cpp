@@ -19,7 +19,7 @@ class MatMulKernel {
         b_order_(node.attrs().ints_or(attr::b_order, {})),
         alpha_(static_cast<float>(node.attrs()[attr::alpha])),
         activation_(activation_of(node.attrs())),
-        may_round_(node.attrs().has(attr::bfloat16)) {
+        precision_(precision_of(node)) {
     const Tensor* w = known_value(node.input(Right));
     const bool has_blocks = node.attrs().has(attr::bits);
     if (!w || (w->rank() != 2 && !has_blocks) || w->size() == 0) return;
@@ -85,11 +85,11 @@ class MatMulKernel {
   Panels round_if_it_pays(const KernelContext& c, const Operands& operands) const {
     constexpr int64_t kFewestRows = 32;
     const auto& [a, b] = operands;
-    if (!may_round_ || a.offsets.size() > 1 || a.rows < kFewestRows) return {};
+    if (precision_ == DType::Float32 || a.offsets.size() > 1 || a.rows < kFewestRows) return {};
     const WeightMatrix matrix{.values = b.view(c.input(Right), 0),
                               .depth = b.rows,
                               .columns = b.columns,
-                              .may_round = true};
+                              .precision = precision_};
     const WeightFormat& format = *format_for(matrix);
     if (&format == &simd::float32_format()) return {};
     return pack(format, matrix, c.scratch(packed_bytes(format, matrix)));
@@ -98,7 +98,7 @@ class MatMulKernel {
   Ints a_order_, b_order_;
   float alpha_;
   simd::MapFunction activation_;
-  bool may_round_;
+  DType precision_;
   std::optional<PackedWeights> weights_;
 };
 

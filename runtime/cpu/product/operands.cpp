@@ -16,6 +16,10 @@ PerColumn<T> per_column(const KernelContext& c, int input) {
 
 }  // namespace
 
+DType precision_of(const NodeRef& node) {
+  return node.attrs().has(attr::precision) ? node.attrs()[attr::precision] : DType::Float32;
+}
+
 WeightMatrix absorb_weights(const NodeRef& node, std::vector<bool>& absorbed) {
   const auto take_floats = [&](int input) {
     if (!node.input(input)) return Tensor();
@@ -23,7 +27,7 @@ WeightMatrix absorb_weights(const NodeRef& node, std::vector<bool>& absorbed) {
     return known_value(node.input(input))->astype(DType::Float32);
   };
   absorbed[Right] = true;
-  return {.may_round = node.attrs().has(attr::bfloat16),
+  return {.precision = precision_of(node),
           .zero_points = take_floats(RightZero),
           .scales = take_floats(RightScale)};
 }

@@ -8,6 +8,9 @@
 
 namespace plait::cpu {
 
+/// For WeightMatrix::precision.
+DType precision_of(const NodeRef& node);
+
 /// All that the node says of its constant weights but their values and sizes. The kernel needs
 /// none of those inputs afterwards, so they are set in `absorbed`.
 WeightMatrix absorb_weights(const NodeRef& node, std::vector<bool>& absorbed);

@@ -20,8 +20,8 @@ struct WeightMatrix {
   /// A convolution's depth goes through its taps, each of which is filled up to whole steps. Each
   /// group of its columns is a product of its own.
   int64_t taps = 1, groups = 1;
-  /// Whether precision="bf16" was asked for.
-  bool may_round = false;
+  /// What the rows, and float weights, may be rounded to.
+  DType precision = DType::Float32;
   /// Quantised weights stand for (value - zero point) * scale. Both are float32: [columns, blocks
   /// of the depth], or one number. Without blocks, the scale is left to the epilogue.
   Tensor zero_points = {}, scales = {};

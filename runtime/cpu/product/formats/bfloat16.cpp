@@ -23,7 +23,8 @@ struct Math : LaneMath<hwy::bfloat16_t, hwy::bfloat16_t, float> {
 
 bool suits(const WeightMatrix& w) {
   constexpr int64_t kLeastDepth = 16;  // below which rounding costs more than it saves
-  return w.may_round && w.values.dtype == DType::Float32 && w.depth >= kLeastDepth;
+  return w.precision == DType::BFloat16 && w.values.dtype == DType::Float32 &&
+         w.depth >= kLeastDepth;
 }
 
 HWY_INLINE VecOf<uint16_t> rounded(Vec x) {
