@@ -73,7 +73,10 @@ Tensor Tensor::map(Tensor keys, Tensor values) {
   require(keys.rank() == 1 && keys.shape() == values.shape(),
           "a map needs keys and values of one length, got {} and {}", keys, values);
   const DType dtype = values.dtype();
-  Tensor map = sequence(dtype, {std::move(keys), std::move(values)});
+  std::vector<Tensor> items(2);
+  items[0] = std::move(keys);
+  items[1] = std::move(values);
+  Tensor map = sequence(dtype, std::move(items));
   map.kind_ = Kind::Map;
   return map;
 }

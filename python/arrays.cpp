@@ -210,22 +210,46 @@ nb::object strings_to_python(const Tensor& tensor) {
   return array;
 }
 
+nb::object element_to_python(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == DType::Float32) return nb::float_(tensor.data<float>()[index]);
+  if (tensor.dtype() == DType::Int64) return nb::int_(tensor.data<int64_t>()[index]);
+  if (tensor.dtype() == DType::String) return to_str(tensor.data<std::string>()[index]);
+  return array_over(tensor.dtype(), tensor.shape(), nullptr, tensor.raw(), nullptr)
+      .attr("item")(index);
+}
+
+// A classifier gives a map for each sample, all with the same keys. Those are converted once.
+class MapWriter {
+ public:
+  nb::object operator()(const Tensor& map) {
+    const Tensor& keys = map.items()[0];
+    if (keys.raw() != source_ || keys.size() != std::ssize(keys_)) {
+      source_ = keys.raw();
+      keys_.clear();
+      for (int64_t i = 0; i < keys.size(); ++i) keys_.push_back(element_to_python(keys, i));
+    }
+    nb::dict dict;
+    for (int64_t i = 0; i < keys.size(); ++i) dict[keys_[i]] = element_to_python(map.items()[1], i);
+    return dict;
+  }
+
+ private:
+  const void* source_ = nullptr;
+  std::vector<nb::object> keys_;
+};
+
 // `shared` says that others see the container which holds the tensor.
 nb::object to_python(const Tensor& tensor, bool shared) {
   shared = shared || TensorStorage::owner(tensor).use_count() != 1;
   if (tensor.kind() == Kind::None) return nb::none();
+  MapWriter write_map;
   if (tensor.kind() == Kind::Sequence) {
     nb::list items;
-    for (const Tensor& item : tensor.items()) items.append(to_python(item, shared));
+    for (const Tensor& item : tensor.items())
+      items.append(item.kind() == Kind::Map ? write_map(item) : to_python(item, shared));
     return items;
   }
-  if (tensor.kind() == Kind::Map) {
-    const nb::object keys = to_python(tensor.items()[0], shared).attr("tolist")();
-    const nb::object values = to_python(tensor.items()[1], shared).attr("tolist")();
-    nb::dict map;
-    for (size_t i = 0; i < nb::len(keys); ++i) map[nb::object(keys[i])] = values[i];
-    return map;
-  }
+  if (tensor.kind() == Kind::Map) return write_map(tensor);
   if (tensor.is_cuda()) return cuda_to_python(shared ? tensor.clone() : tensor);
   require(tensor.rank() <= NPY_MAXDIMS, "NumPy holds at most {} axes, not {}", NPY_MAXDIMS,
           tensor.rank());

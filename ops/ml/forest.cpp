@@ -17,8 +17,6 @@ using Link = Forest::Link;
 using Test = Forest::Test;
 using Vote = Forest::Vote;
 
-// So many samples go through one tree before the next, which keeps both in the cache.
-constexpr int64_t kBlockRows = 128;
 // About how many operations it takes to reach a leaf.
 constexpr int64_t kWalkCost = 50;
 
@@ -34,83 +32,35 @@ std::span<const Record> unpack(const Tensor& bytes) {
   return {static_cast<const Record*>(bytes.raw()), static_cast<size_t>(bytes.dim(0))};
 }
 
-class Walker {
- public:
-  explicit Walker(const Attributes& attrs)
-      : roots_(unpack<Link>(attrs[attr::roots])),
-        branches_(unpack<Branch>(attrs[attr::branches])),
-        votes_(unpack<Vote>(attrs[attr::votes])),
-        first_votes_(attrs[attr::first_votes]),
-        members_(attrs[attr::members]),
-        targets_(attrs[attr::targets]),
-        aggregate_(static_cast<Aggregate>(attrs[attr::aggregate])) {}
-
-  int64_t cost_per_row() const { return kWalkCost * std::ssize(roots_); }
-
-  template <class T>
-  void score(const T* rows, int64_t count, int64_t features, double* all_scores) const {
-    // For a minimum or maximum, NaN stands for "no vote yet".
-    const bool adds = aggregate_ == Aggregate::Sum || aggregate_ == Aggregate::Average;
-    const std::span scores(all_scores, count * targets_);
-    std::ranges::fill(scores, adds ? 0 : std::numeric_limits<double>::quiet_NaN());
-    for (const Link root : roots_) {
-      for (int64_t row = 0; row < count; ++row) {
-        cast_votes(find_leaf(root, rows + row * features), all_scores + row * targets_);
-      }
-    }
-    for (double& score : scores) {
-      if (!adds && std::isnan(score)) score = 0;
-      if (aggregate_ == Aggregate::Average) score /= static_cast<double>(roots_.size());
-    }
+template <class T>
+int64_t find_leaf(const ForestView& forest, Link link, const T* sample) {
+  while (link >= 0) {
+    const Branch& branch = forest.branches[link];
+    link = forest.passes(branch, sample[branch.feature]) ? branch.if_true : branch.if_false;
   }
+  return ~link;
+}
 
- private:
-  bool passes(const Branch& branch, double x) const {
-    if (branch.test == Test::LessOrEqual) [[likely]]
-      return x <= branch.threshold;
-    if (branch.test == Test::Less) return x < branch.threshold;
-    if (branch.test == Test::GreaterOrEqual) return x >= branch.threshold;
-    if (branch.test == Test::Greater) return x > branch.threshold;
-    if (branch.test == Test::Equal) return x == branch.threshold;
-    if (branch.test == Test::NotEqual) return x != branch.threshold;
-    auto member = members_.begin() + static_cast<int64_t>(branch.threshold);
-    while (!std::isnan(*member) && *member != x) ++member;
-    return *member == x;
-  }
-
-  template <class T>
-  int64_t find_leaf(Link link, const T* sample) const {
-    while (link >= 0) {
-      const Branch& branch = branches_[link];
-      const double x = sample[branch.feature];
-      const bool holds = std::isnan(x) ? branch.true_if_missing : passes(branch, x);
-      link = holds ? branch.if_true : branch.if_false;
-    }
-    return ~link;
-  }
-
-  void cast_votes(int64_t leaf, double* scores) const {
-    for (int64_t i = first_votes_[leaf]; i < first_votes_[leaf + 1]; ++i) {
-      const auto [target, weight] = votes_[i];
+template <class T>
+void score_sample(const ForestView& forest, const T* sample, std::span<double> scores) {
+  // For a minimum or maximum, NaN stands for "no vote yet".
+  std::ranges::fill(scores, forest.adds() ? 0 : std::numeric_limits<double>::quiet_NaN());
+  for (const Link root : forest.roots) {
+    for (const auto [target, weight] : forest.votes_of(find_leaf(forest, root, sample))) {
       double& score = scores[target];
-      if (aggregate_ == Aggregate::Min) {
-        score = std::fmin(score, weight);
-      } else if (aggregate_ == Aggregate::Max) {
-        score = std::fmax(score, weight);
-      } else {
+      if (forest.adds()) {
         score += weight;
+      } else {
+        score = forest.aggregate == Aggregate::Min ? std::fmin(score, weight)
+                                                   : std::fmax(score, weight);
       }
     }
   }
-
-  std::span<const Link> roots_;
-  std::span<const Branch> branches_;
-  std::span<const Vote> votes_;
-  const Ints& first_votes_;
-  const Floats& members_;
-  int64_t targets_;
-  Aggregate aggregate_;
-};
+  for (double& score : scores) {
+    if (!forest.adds() && std::isnan(score)) score = 0;
+    if (forest.aggregate == Aggregate::Average) score /= static_cast<double>(forest.roots.size());
+  }
+}
 
 void walk_trees_shape(ShapeContext& c) {
   const int64_t features = c.attrs()[attr::features];
@@ -120,16 +70,15 @@ void walk_trees_shape(ShapeContext& c) {
 }
 
 void walk_trees_kernel(KernelContext& c) {
-  const Walker walker(c.attrs());
+  const ForestView forest(c.attrs());
   const Tensor& x = c.input(0);
   const int64_t features = x.dim(1), targets = c.output().dim(1);
   double* scores = c.output().data<double>();
   dispatch_float(x.dtype(), [&]<class T>() {
-    parallel_for(x.dim(0), walker.cost_per_row(), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; row += kBlockRows) {
-        walker.score(x.data<T>() + row * features, std::min(kBlockRows, end - row), features,
-                     scores + row * targets);
-      }
+    parallel_for(x.dim(0), kWalkCost * std::ssize(forest.roots), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row)
+        score_sample(forest, x.data<T>() + row * features,
+                     std::span(scores + row * targets, targets));
     });
   });
 }
@@ -162,6 +111,28 @@ void check_links(const Forest& forest) {
 }
 
 }  // namespace
+
+ForestView::ForestView(const Attributes& attrs)
+    : roots(unpack<Link>(attrs[attr::roots])),
+      branches(unpack<Branch>(attrs[attr::branches])),
+      votes(unpack<Vote>(attrs[attr::votes])),
+      first_votes(attrs[attr::first_votes]),
+      members(attrs[attr::members]),
+      targets(attrs[attr::targets]),
+      aggregate(static_cast<Aggregate>(attrs[attr::aggregate])) {}
+
+bool ForestView::passes(const Branch& branch, double x) const {
+  if (std::isnan(x)) return branch.true_if_missing;
+  if (branch.test == Test::LessOrEqual) return x <= branch.threshold;
+  if (branch.test == Test::Less) return x < branch.threshold;
+  if (branch.test == Test::GreaterOrEqual) return x >= branch.threshold;
+  if (branch.test == Test::Greater) return x > branch.threshold;
+  if (branch.test == Test::Equal) return x == branch.threshold;
+  if (branch.test == Test::NotEqual) return x != branch.threshold;
+  auto member = members.begin() + static_cast<int64_t>(branch.threshold);
+  while (!std::isnan(*member) && *member != x) ++member;
+  return *member == x;
+}
 
 Value forest_scores(Builder& b, const Value& rows, const Forest& forest) {
   // It is not registered, so its attributes can only come from here.

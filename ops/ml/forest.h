@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "plait/builder.h"
@@ -46,6 +47,28 @@ struct Forest {
   std::vector<std::vector<Vote>> leaves;
   int64_t targets = 1;
   Aggregate aggregate = Aggregate::Sum;
+};
+
+/// A forest where it lies in the attributes of a WalkTrees node.
+struct ForestView {
+  explicit ForestView(const Attributes& attrs);
+
+  /// Whether a sample goes to the branch's `if_true`.
+  bool passes(const Forest::Branch& branch, double x) const;
+  std::span<const Forest::Vote> votes_of(int64_t leaf) const {
+    return votes.subspan(first_votes[leaf], first_votes[leaf + 1] - first_votes[leaf]);
+  }
+  bool adds() const {
+    return aggregate == Forest::Aggregate::Sum || aggregate == Forest::Aggregate::Average;
+  }
+
+  std::span<const Forest::Link> roots;
+  std::span<const Forest::Branch> branches;
+  std::span<const Forest::Vote> votes;
+  std::span<const int64_t> first_votes;
+  std::span<const double> members;
+  int64_t targets;
+  Forest::Aggregate aggregate;
 };
 
 /// The scores float64[N, targets] of the samples [N, F]. Throws if a link, a feature or a target is

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "ir/storage.h"
 #include "ops/ml/families.h"
 #include "ops/ml/scores.h"
 #include "ops/nn/formulas.h"
@@ -107,11 +108,13 @@ void zip_map_shape(ShapeContext& c) {
 
 void zip_map_kernel(KernelContext& c) {
   const Tensor labels = class_labels(c.attrs());
-  const std::span<const float> scores = c.input(0).values<float>();
+  const Tensor scores = c.input(0).clone();
   std::vector<Tensor> maps;
-  for (size_t start = 0; start < scores.size(); start += labels.size()) {
-    const Tensor row = Tensor::borrow(DType::Float32, labels.shape(), &scores[start]);
-    maps.push_back(Tensor::map(labels, row.clone()));
+  maps.reserve(scores.size() / labels.size());
+  for (int64_t start = 0; start < scores.size(); start += labels.size()) {
+    maps.push_back(Tensor::map(
+        labels, Tensor::borrow(DType::Float32, labels.shape(), scores.data<float>() + start,
+                               TensorStorage::owner(scores))));
   }
   c.set_output(0, Tensor::sequence(DType::Float32, std::move(maps)));
 }

@@ -225,7 +225,10 @@ Value scores_of_two(Builder& b, const Value& sums, const Attributes& attrs) {
   const Transform transform = transform_of(attrs);
   const bool is_probability = std::ranges::min(numbers_of(attrs, attr::class_weights)) >= 0 &&
                               (transform == Transform::None || transform == Transform::Probit);
-  return is_probability ? b.concat({1 - score, score}, 1) : both_margins(b, score);
+  if (!is_probability) return both_margins(b, score);
+  // Weights that were rounded to float32 can add up to a little more than 1.
+  const Value probability = b.where(b.less(score, 1 + 1e-4), b.min({score, 1}), score);
+  return b.concat({1 - probability, probability}, 1);
 }
 
 Results classifier(Builder& b, const OpCall& c) {

@@ -40,6 +40,7 @@ const Rules& rules() {
     add_widening(rules);
     add_transposed_convolution(rules);
     add_transposes(rules);
+    add_trees(rules);
     add_elementwise(rules);
     return rules;
   }();

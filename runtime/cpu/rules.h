@@ -34,6 +34,7 @@ void add_lstm(Rules& rules);
 void add_widening(Rules& rules);
 void add_transposed_convolution(Rules& rules);
 void add_transposes(Rules& rules);
+void add_trees(Rules& rules);
 
 /// An input's elements from `offset` on, or null if it is absent.
 inline const float* floats_or_null(const KernelContext& c, int input, int64_t offset = 0) {

@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
-FILES = [Path(__file__).with_name(f"test_{name}.py") for name in ("cpu_backend", "low_precision")]
+FILES = [
+    Path(__file__).with_name(f"test_{name}.py")
+    for name in ("cpu_backend", "low_precision", "trees")
+]
 
 
 def run_capped(limit, *arguments):
