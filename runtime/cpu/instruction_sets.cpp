@@ -27,4 +27,12 @@ InstructionSet instruction_set_limit() {
   return limit;
 }
 
+bool has_avx_vnni() {
+#if HWY_ARCH_X86
+  return instruction_set_limit() == InstructionSet::Best && __builtin_cpu_supports("avxvnni");
+#else
+  return false;
+#endif
+}
+
 }  // namespace plait::cpu
