@@ -79,7 +79,7 @@ bool is_random(const Node& node) {
 
 // Leaves randomness only in primitives, and under no other control flow than If and Loop.
 Replacement expose_randomness(Rewriter& b, const NodeRef& node) {
-  const Expansion expand = expansion_of(op_of(node));
+  const Expander expand = expander_of(op_of(node));
   if (!expand || !is_random(node_of(node))) return std::nullopt;
   Results outputs = expand(b, node);
   outputs.resize(node_of(node).outputs.size());
