@@ -35,10 +35,10 @@ const Rules& rules() {
     add_batch_norm(rules);
     add_cross_entropy(rules);
     add_reductions(rules);
-    add_plain_convolution(rules);
     add_lstm(rules);
     add_widening(rules);
     add_transposed_convolution(rules);
+    add_variable_convolution(rules);
     add_transposes(rules);
     add_trees(rules);
     add_elementwise(rules);

@@ -29,7 +29,7 @@ void add_row_ops(Rules& rules);
 void add_batch_norm(Rules& rules);
 void add_cross_entropy(Rules& rules);
 void add_reductions(Rules& rules);
-void add_plain_convolution(Rules& rules);
+void add_variable_convolution(Rules& rules);
 void add_lstm(Rules& rules);
 void add_widening(Rules& rules);
 void add_transposed_convolution(Rules& rules);

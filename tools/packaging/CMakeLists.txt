@@ -13,7 +13,6 @@ function(install_binary target folder way_to_lib)
 endfunction()
 
 install_binary(plait lib . EXPORT plait)
-install_binary(plait_onednn lib .)
 install_binary(plait_cli bin ../lib)
 add_custom_target(plait_package DEPENDS plait_cli _core)
 if(TARGET plait_stub)

@@ -1,13 +1,14 @@
-// MaxPool: as cpu.MaxPool in channels-last layout, and as it is.
+// MaxPool and its gradient in channels-last layout, and MaxPool as it is.
 #include <bit>
 #include <cmath>
 
 #include "builder/scope.h"
 #include "ops/nn/window_runs.h"
-#include "runtime/cpu/convolution/window_sweep.h"
+#include "runtime/cpu/convolution/window_scatter.h"
 #include "runtime/cpu/layout/channels_last.h"
 #include "runtime/cpu/op_handles.h"
 #include "runtime/cpu/rules.h"
+#include "runtime/cpu/simd/window_gradients.h"
 
 namespace plait::cpu {
 namespace {
@@ -48,7 +49,7 @@ int64_t offset_of(uint64_t rank) {
   return static_cast<uint32_t>(rank >> 32 == UINT32_MAX ? rank : ~rank);
 }
 
-// In ONNX's layout, as training has it, and perhaps with indices.
+// In ONNX's layout, and perhaps with indices.
 void plain_max_pool_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
   const Window window = pool_window(c.attrs(), x.shape());
@@ -92,9 +93,39 @@ Replacement lower_max_pool(Rewriter& b, const NodeRef& node) {
   return results;
 }
 
+void max_pool_grad_shape(ShapeContext& c) {
+  const Fact dy(DType::Float32, channels_first(c.shape(0)));
+  const Fact x(DType::Float32, channels_first(c.shape(1)));
+  c.set_shape(0, channels_last(shape_by_rule(op::MaxPoolGrad, c.attrs(), {dy, x})));
+}
+
+void max_pool_grad_kernel(KernelContext& c) {
+  const Tensor& x = c.input(1);
+  const auto& sweep = state_for_shapes<WindowSweep>(c, [&] {
+    return WindowSweep(pool_window(c.attrs(), channels_first(x.shape())), x.dim(0), x.dim(-1));
+  });
+  const float* dy = c.input(0).data<float>();
+  float* dx = c.output().data<float>();
+  scatter_over_windows(sweep.window(), x.dim(0), x.dim(-1), x.dim(-1), dx, [&](Range pixels) {
+    for_each_run(sweep, pixels, x.data<float>(), [&](const simd::WindowRun& run) {
+      simd::add_to_largest(run, dy + run.first_pixel * run.channels, dx);
+    });
+  });
+}
+
+Replacement lower_max_pool_grad(Rewriter& b, const NodeRef& node) {
+  static const Op op = Op(op::cpu::MaxPoolGrad).shape(max_pool_grad_shape);
+  const Value dy = node.input(0), x = node.input(1);
+  if (!all_ranked_floats(node) || !comes_from_channels_last(x)) return std::nullopt;
+  return to_channels_first(
+      b, Scope::of(b).add(op, {to_channels_last(b, dy), to_channels_last(b, x)}, node.attrs()));
+}
+
 }  // namespace
 
 void add_pooling(Rules& rules) {
+  rules.fusions.push_back({"channels-last", {op::MaxPoolGrad}, lower_max_pool_grad});
+  rules.add(op::cpu::MaxPoolGrad, max_pool_grad_kernel);
   rules.fusions.push_back({"channels-last", {op::MaxPool}, lower_max_pool});
   rules.kernels.push_back({op::cpu::MaxPool, always(max_pool_kernel)});
   rules.kernels.push_back({op::MaxPool, always(plain_max_pool_kernel), [](const NodeRef& node) {

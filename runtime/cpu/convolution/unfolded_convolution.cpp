@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "ops/nn/window_runs.h"
 #include "runtime/cpu/product/product.h"
+#include "runtime/cpu/simd/matrices.h"
 
 namespace plait::cpu {
 namespace {
@@ -19,13 +20,13 @@ void fill_zeros(float* data, int64_t count) {
 
 }  // namespace
 
-bool UnfoldedConvolution::suits(const Shape& w, const Shape& y, int64_t groups) {
-  return groups == 1 && product(y) / w[0] <= kMaxPixelsPerFilter * w[0];
+bool UnfoldedConvolution::suits(const Shape& w, int64_t pixels, int64_t groups) {
+  return groups == 1 && pixels <= kMaxPixelsPerFilter * w[0];
 }
 
-UnfoldedConvolution::UnfoldedConvolution(const Window& window, const Shape& x, const Shape& w)
-    : images_(x[0]),
-      channels_(x[1]),
+UnfoldedConvolution::UnfoldedConvolution(const Window& window, int64_t images, const Shape& w)
+    : images_(images),
+      channels_(w[1]),
       filters_(w[0]),
       taps_(product(window.kernel)),
       input_plane_(product(window.input)),
@@ -39,13 +40,15 @@ UnfoldedConvolution::UnfoldedConvolution(const Window& window, const Shape& x, c
     for (int64_t image = 0; image < images_; ++image) {
       for (const WindowRun& run : std::span(first, last)) {
         const int64_t pixel = image * output_plane_ + run.output;
-        const int64_t source = image * channels_ * input_plane_ + run.input;
+        const int64_t source = image * input_plane_ + run.input;
         for (int64_t i = 0; i < run.count; ++i)
-          links_.push_back({std::ssize(used_taps_), pixel + i, source + i * window.strides.back()});
+          links_.push_back({std::ssize(used_taps_), pixel + i,
+                            (source + i * window.strides.back()) * channels_});
       }
     }
     used_taps_.push_back(std::exchange(first, last)->tap);
   }
+  std::ranges::stable_sort(links_, {}, &Link::pixel);
   depth_ = channels_ * std::ssize(used_taps_);
 }
 
@@ -56,34 +59,20 @@ UnfoldedConvolution::Scratch UnfoldedConvolution::scratch(KernelHost& host) cons
 }
 
 template <class Visit>
-void UnfoldedConvolution::for_each_link(bool transposed, const Visit& visit) const {
-  const int64_t tap_step = transposed ? 1 : pixels_, pixel_step = transposed ? depth_ : 1;
-  parallel_for(channels_, 2 * std::ssize(links_), [&](int64_t begin, int64_t end) {
-    for (int64_t channel = begin; channel < end; ++channel) {
-      const int64_t first = channel * std::ssize(used_taps_) * tap_step,
-                    plane = channel * input_plane_;
-      for (const Link& link : links_)
-        visit(first + link.tap * tap_step + link.pixel * pixel_step, plane + link.source);
+void UnfoldedConvolution::for_each_link(const Visit& visit) const {
+  const int64_t taps = std::ssize(used_taps_);
+  parallel_for(channels_, std::ssize(links_), [&](int64_t begin, int64_t end) {
+    for (const Link& link : links_) {
+      const int64_t first = link.pixel * depth_ + link.tap;
+      for (int64_t channel = begin; channel < end; ++channel)
+        visit(first + channel * taps, link.source + channel);
     }
   });
 }
 
-void UnfoldedConvolution::unfold(const float* x, bool transposed, float* unfolded) const {
+void UnfoldedConvolution::unfold(const float* x, float* unfolded) const {
   fill_zeros(unfolded, depth_ * pixels_);
-  for_each_link(transposed, [=](int64_t to, int64_t from) { unfolded[to] = x[from]; });
-}
-
-template <class Visit>
-void UnfoldedConvolution::for_each_output(const Visit& visit) const {
-  parallel_for(filters_, 2 * pixels_, [&](int64_t begin, int64_t end) {
-    for (int64_t filter = begin; filter < end; ++filter) {
-      for (int64_t image = 0; image < images_; ++image) {
-        const int64_t in_y = (image * filters_ + filter) * output_plane_;
-        const int64_t in_matrix = filter * pixels_ + image * output_plane_;
-        for (int64_t i = 0; i < output_plane_; ++i) visit(in_y + i, in_matrix + i);
-      }
-    }
-  });
+  for_each_link([=](int64_t to, int64_t from) { unfolded[to] = x[from]; });
 }
 
 const float* UnfoldedConvolution::used_weights(const float* w, float* spare) const {
@@ -97,37 +86,37 @@ const float* UnfoldedConvolution::used_weights(const float* w, float* spare) con
   return spare;
 }
 
+// The weights are the rows of the product, which it reads where they lie.
 void UnfoldedConvolution::output(const float* x, const float* w, float* y, KernelHost& host) const {
   const Scratch memory = scratch(host);
-  unfold(x, false, memory.unfolded);
+  unfold(x, memory.unfolded);
   multiply({.m = filters_,
             .n = pixels_,
             .k = depth_,
             .a = {used_weights(w, memory.weights), depth_, 1},
-            .b = {memory.unfolded, pixels_, 1},
+            .b = {memory.unfolded, 1, depth_},
             .epilogue = {memory.output, pixels_}});
-  for_each_output([&](int64_t in_y, int64_t in_matrix) { y[in_y] = memory.output[in_matrix]; });
+  simd::transpose(memory.output, pixels_, y, filters_, filters_, pixels_);
 }
 
 void UnfoldedConvolution::input_gradient(const float* dy, const float* w, float* dx,
                                          KernelHost& host) const {
   const Scratch memory = scratch(host);
-  for_each_output([&](int64_t in_y, int64_t in_matrix) { memory.output[in_matrix] = dy[in_y]; });
   multiply({.m = pixels_,
             .n = depth_,
             .k = filters_,
-            .a = {memory.output, 1, pixels_},
+            .a = {dy, filters_, 1},
             .b = {used_weights(w, memory.weights), depth_, 1},
             .epilogue = {memory.unfolded, depth_}});
   fill_zeros(dx, images_ * channels_ * input_plane_);
-  for_each_link(true, [&](int64_t from, int64_t to) { dx[to] += memory.unfolded[from]; });
+  for_each_link([&](int64_t from, int64_t to) { dx[to] += memory.unfolded[from]; });
 }
 
 void UnfoldedConvolution::weight_gradient(const float* dy, const float* x, float* dw,
                                           KernelHost& host) const {
   const Scratch memory = scratch(host);
-  unfold(x, true, memory.unfolded);
-  for_each_output([&](int64_t in_y, int64_t in_matrix) { memory.output[in_matrix] = dy[in_y]; });
+  unfold(x, memory.unfolded);
+  simd::transpose(dy, filters_, memory.output, pixels_, pixels_, filters_);
   multiply({.m = filters_,
             .n = depth_,
             .k = pixels_,

@@ -5,14 +5,14 @@
 
 namespace plait::cpu {
 
-/// An ungrouped convolution of few pixels, and its gradients, as products with the unfolded input.
-/// Its weights are then a matrix as they lie. Deep layers in training are of this kind, and there a
-/// change of the weights' layout would cost more than the arithmetic.
+/// An ungrouped convolution of few channels-last pixels, and its gradients, as products with the
+/// unfolded input. Its weights are then a matrix as they lie. Deep layers in training are of this
+/// kind, and there a change of the weights' layout would cost more than the arithmetic.
 class UnfoldedConvolution {
  public:
-  /// Whether it suits y = Conv(x, w).
-  static bool suits(const Shape& w, const Shape& y, int64_t groups);
-  UnfoldedConvolution(const Window& window, const Shape& x, const Shape& w);
+  /// `pixels` are those of the output, in all images.
+  static bool suits(const Shape& w, int64_t pixels, int64_t groups);
+  UnfoldedConvolution(const Window& window, int64_t images, const Shape& w);
 
   void output(const float* x, const float* w, float* y, KernelHost& host) const;
   void input_gradient(const float* dy, const float* w, float* dx, KernelHost& host) const;
@@ -20,14 +20,14 @@ class UnfoldedConvolution {
 
  private:
   struct Scratch {
-    /// [depth, pixels], or its transpose.
+    /// [pixels, depth].
     float* unfolded;
     /// [filters, pixels].
     float* output;
     /// [filters, depth], if some taps are left out.
     float* weights;
   };
-  /// A tap that falls inside the input, for one pixel: where it is in x, from the channel's start.
+  /// A tap that falls inside the input, for one pixel: where its first channel is in x.
   struct Link {
     int64_t tap, pixel, source;
   };
@@ -35,11 +35,8 @@ class UnfoldedConvolution {
   Scratch scratch(KernelHost& host) const;
   /// Calls visit(offset in the unfolded matrix, offset in x) for each link of each channel.
   template <class Visit>
-  void for_each_link(bool transposed, const Visit& visit) const;
-  void unfold(const float* x, bool transposed, float* unfolded) const;
-  /// Calls visit(offset in y, offset in the matrix) for each element of the output.
-  template <class Visit>
-  void for_each_output(const Visit& visit) const;
+  void for_each_link(const Visit& visit) const;
+  void unfold(const float* x, float* unfolded) const;
   bool uses_all_taps() const { return std::ssize(used_taps_) == taps_; }
   /// The weights of the taps that are used: w itself, or a copy in `spare`.
   const float* used_weights(const float* w, float* spare) const;

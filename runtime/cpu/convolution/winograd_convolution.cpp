@@ -1,227 +1,144 @@
 #include "runtime/cpu/convolution/winograd_convolution.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
+#include <atomic>
 #include <numeric>
 
 #include "base/parallel.h"
 #include "ir/axes.h"
-#include "runtime/cpu/simd/winograd.h"
-#include "runtime/cpu/thread_memory.h"
+#include "runtime/cpu/product/weight_pool.h"
+#include "runtime/cpu/simd/columns.h"
+#include "runtime/cpu/simd/matrices.h"
 
 namespace plait::cpu {
 namespace {
 
-using simd::kWinogradInput;
-using simd::kWinogradOutput;
 using simd::kWinogradPoints;
 
-// With fewer tiles than this for each read of the weights, memory would set the pace.
-constexpr int64_t kFewestTiles = 9;
 constexpr int64_t kTilesAtOnce = 30;
 
-int64_t tiles_along(int64_t size) {
-  return pieces_for(size, kWinogradOutput);
+Range nth_part(Range whole, int64_t index, int64_t count) {
+  return {whole.begin + whole.size() * index / count,
+          whole.begin + whole.size() * (index + 1) / count};
 }
 
-int64_t tile_count(int64_t images, int64_t height, int64_t width) {
-  return images * tiles_along(height) * tiles_along(width);
-}
-
-// Along one axis, a filter is a polynomial, and tap t its coefficient of p^t. The value at each
-// point p is divided by the product of p's distances to the other finite points.
-double tap_weight(int point, int tap) {
-  constexpr std::array<double, 5> kPoints{0, simd::kNearPoint, -simd::kNearPoint, simd::kFarPoint,
-                                          -simd::kFarPoint};
-  if (point == kPoints.size()) return tap == 2;  // at infinity, only the highest coefficient counts
-  double weight = std::pow(kPoints[point], tap);
-  for (const double other : kPoints) weight /= other == kPoints[point] ? 1 : kPoints[point] - other;
-  return weight;
-}
-
-// The image that a tile belongs to, its first output pixel, and how much of it lies in the image.
-struct Place {
-  Place(const Window& window, int64_t tile) {
-    const int64_t down = tiles_along(window.output[0]), across = tiles_along(window.output[1]);
-    image = tile / (down * across);
-    top = tile / across % down * kWinogradOutput;
-    left = tile % across * kWinogradOutput;
-    rows = static_cast<int>(std::min<int64_t>(kWinogradOutput, window.output[0] - top));
-    columns = static_cast<int>(std::min<int64_t>(kWinogradOutput, window.output[1] - left));
-  }
-  int64_t image, top, left;
-  int rows, columns;
-};
-
-Window tile_window() {
-  const auto both = [](int64_t size) { return Ints{size, size}; };
-  return {both(kWinogradInput), both(kWinogradOutput), both(3), both(1), both(1), both(0), both(0)};
-}
-
-// A row of numbers for each point of each tile.
-struct Points {
-  float* at(int64_t tile, int64_t point = 0) const {
-    return data + (tile * kWinogradPoints + point) * stride;
+// A task is a strip of the filters, with a share of the tiles.
+struct Tasks {
+  Tasks(int64_t channels, int64_t filters, int64_t tiles) : filters(filters), tiles(tiles) {
+    // The points of so many pairs of channels take 4.7 MB.
+    constexpr int64_t kMostPairs = 32 << 10, kFewestFilters = 64, kFewestTiles = 8;
+    const int64_t limit = thread_limit();
+    strip = std::max<int64_t>(kMostPairs / channels / kFewestFilters, 1) * kFewestFilters;
+    // Transforming the weights twice costs more than transforming few tiles twice.
+    if (tiles < filters)
+      strip = std::min(strip, pieces_for(filters, limit * kFewestFilters) * kFewestFilters);
+    strip = std::min(strip, filters);
+    const int64_t strips = pieces_for(filters, strip);
+    shares = strips >= 4 * limit ? 1 : limit / std::gcd(limit, strips);
+    shares = std::clamp<int64_t>(tiles / kFewestTiles, 1, shares);
+    count = strips * shares;
+    threads = std::min(count, limit);
   }
 
-  float* data;
-  int64_t stride;
+  /// Calls body(thread, filters, tiles, share) for each.
+  template <class Body>
+  void run(const Body& body) const {
+    parallel_tasks(static_cast<int>(threads), [&](int thread) {
+      for (int64_t task = thread; task < count; task += threads) {
+        const int64_t first = task / shares * strip, share = task % shares;
+        body(thread, Range{first, std::min(first + strip, filters)},
+             nth_part({0, tiles}, share, shares), share);
+      }
+    });
+  }
+
+  int64_t filters, tiles, strip, shares, count, threads;
 };
 
 }  // namespace
 
-struct WinogradConvolution::Batch {
-  int64_t first_tile, tiles;
-  Points inputs, products;
-  /// Such a tile has its pixels in the place of its inputs' points.
-  bool is_direct[kTilesAtOnce];
-};
-
-bool WinogradConvolution::pays(const Shape& y) {
-  // Tiles that hang over the edge are wasted in part: at least half must count.
-  const int64_t tiles = tile_count(y[0], y[1], y[2]), pixels = y[0] * y[1] * y[2];
-  return tiles >= kFewestTiles && 2 * pixels >= tiles * kWinogradOutput * kWinogradOutput;
-}
-
 WinogradConvolution::WinogradConvolution(const Tensor& w, DirectConvolution direct)
-    : channels_(w.dim(1)),
-      filters_(w.dim(0)),
-      direct_(std::move(direct)),
-      tile_patches_(direct_.patches_for(tile_window(), 1, DType::Float32)),
-      zeros_(channels_),
-      gains_(channels_) {
-  constexpr int kTaps = 9;
-  const int64_t pairs = filters_ * channels_;
-  const float* taps = w.data<float>();
-  for (int64_t filter = 0; filter < filters_; ++filter) {
-    for (float& gain : gains_) {
-      gain += std::inner_product(taps, taps + kTaps, taps, 0.0f);
-      taps += kTaps;
-    }
-  }
-  std::vector<float> transformed(kWinogradInput * pairs);
-  for (int row = 0; row < kWinogradInput; ++row) {
-    float mixture[kWinogradInput][kTaps];
-    for (int column = 0; column < kWinogradInput; ++column) {
-      for (int tap = 0; tap < kTaps; ++tap) {
-        mixture[column][tap] =
-            static_cast<float>(tap_weight(row, tap / 3) * tap_weight(column, tap % 3));
-      }
-    }
-    multiply({.m = kWinogradInput,
-              .n = pairs,
-              .k = kTaps,
-              .a = {mixture[0], kTaps, 1},
-              .b = {w.data<float>(), 1, kTaps},
-              .epilogue = {transformed.data(), pairs}});
-    for (int column = 0; column < kWinogradInput; ++column) {
-      weights_.emplace_back(
-          WeightMatrix{{&transformed[column * pairs], 1, channels_}, channels_, filters_});
-    }
-  }
-}
+    : memory_(allocate_weight(WinogradWeights::floats(w.dim(1), w.dim(0)) * sizeof(float))),
+      weights_(FilterTaps::of(w), {0, w.dim(0)}, static_cast<float*>(memory_.get())),
+      direct_(std::move(direct)) {}
 
 void WinogradConvolution::run(const float* x, int64_t images, const Window& window,
                               const Epilogue& epilogue) const {
-  const int64_t tiles = tile_count(images, window.output[0], window.output[1]),
-                threads = thread_limit();
+  WinogradTiles tiles(x, images, weights_.channels, window);
+  const int64_t threads = thread_limit();
   // Threads take whole batches of tiles if there are enough, and else share each stage of one.
-  const int64_t takers = tiles >= threads * kTilesAtOnce / 2 ? threads : 1;
-  const int64_t batches = pieces_for(tiles, takers * kTilesAtOnce) * takers;
-  // A cache line between the points keeps them out of one another's cache sets.
-  const int64_t in_stride = channels_ + 16, out_stride = filters_ + 16;
+  const int64_t takers = tiles.count() >= threads * kTilesAtOnce / 2 ? threads : 1;
+  const int64_t batches = pieces_for(tiles.count(), takers * kTilesAtOnce);
   parallel_tasks(static_cast<int>(takers), [&](int task) {
-    for (int64_t i = batches * task / takers; i < batches * (task + 1) / takers; ++i) {
-      const int64_t first = tiles * i / batches, count = tiles * (i + 1) / batches - first;
-      static thread_local ThreadMemory memory;
-      const Points inputs{memory.floats(count * kWinogradPoints * (in_stride + out_stride)),
-                          in_stride};
-      Batch batch{first, count, inputs, {inputs.at(count), out_stride}};
-      transform_input(x, window, batch);
-      multiply_points(batch);
-      transform_output(window, batch, epilogue);
-    }
+    for (int64_t i = task * batches; i < (task + 1) * batches; ++i)
+      tiles.convolve(nth_part({0, tiles.count()}, i, takers * batches), weights_, epilogue);
+  });
+  if (tiles.has_outliers()) tiles.mend_outliers(direct_, epilogue);
+}
+
+void winograd_convolve(WinogradTiles& tiles, const FilterTaps& taps, const Epilogue& epilogue,
+                       KernelHost& host) {
+  const Tasks tasks(taps.channels, taps.filters, tiles.count());
+  const int64_t floats = WinogradWeights::floats(taps.channels, tasks.strip);
+  auto* memory = static_cast<float*>(host.scratch(tasks.threads * floats * sizeof(float)));
+  tasks.run([&](int thread, Range filters, Range share, int64_t) {
+    const WinogradWeights weights(taps, filters, memory + thread * floats);
+    const int64_t batches = pieces_for(share.size(), kTilesAtOnce + kTileRows);
+    for (int64_t i = 0; i < batches; ++i)
+      tiles.convolve(nth_part(share, i, batches), weights, epilogue.from(0, filters.begin));
   });
 }
 
-void WinogradConvolution::transform_input(const float* x, const Window& window,
-                                          Batch& batch) const {
-  const int64_t height = window.input[0], width = window.input[1];
-  parallel_for(batch.tiles, kWinogradPoints * channels_, [&](int64_t begin, int64_t end) {
-    for (int64_t tile = begin; tile < end; ++tile) {
-      const Place place(window, batch.first_tile + tile);
-      const float* pixels[kWinogradPoints];
-      for (int i = 0; i < kWinogradPoints; ++i) {
-        const int64_t row = place.top + i / kWinogradInput - window.pads_begin[0];
-        const int64_t column = place.left + i % kWinogradInput - window.pads_begin[1];
-        const bool inside = 0 <= row && row < height && 0 <= column && column < width;
-        pixels[i] = inside ? x + ((place.image * height + row) * width + column) * channels_
-                           : zeros_.data();
+// At each point, the gradient of the weights is inputs^T @ outputs' gradients, over the tiles.
+bool winograd_weight_gradient(WinogradTiles& tiles, const float* dy, Tensor& dw, KernelHost& host) {
+  constexpr int64_t kDepth = 64, kGap = 16;
+  const int64_t channels = dw.dim(1), all_filters = dw.dim(0);
+  const Tasks tasks(channels, all_filters, tiles.count());
+  const int64_t in_width = simd::whole_vectors(channels) + kGap;
+  const int64_t width = simd::whole_vectors(tasks.strip);
+  const int64_t in_point = kDepth * in_width + kGap, out_point = kDepth * width + kGap;
+  const int64_t sum_point = channels * width + kGap;
+  const int64_t floats = kWinogradPoints * (in_point + out_point + sum_point);
+  auto* memory = static_cast<float*>(
+      host.scratch((tasks.threads * floats + (tasks.shares - 1) * dw.size()) * sizeof(float)));
+  float* other_shares = memory + tasks.threads * floats;
+  const Epilogue gradient{const_cast<float*>(dy), all_filters};
+  std::atomic<bool> is_finite = true;
+  tasks.run([&](int thread, Range filters, Range share, int64_t share_index) {
+    const Points inputs{memory + thread * floats, in_width, in_point};
+    const Points outputs{inputs.at(0, kWinogradPoints), width, out_point};
+    float* sums = outputs.at(0, kWinogradPoints);
+    const int64_t batches = pieces_for(share.size(), kDepth);
+    for (int64_t i = 0; i < batches; ++i) {
+      const Range batch = nth_part(share, i, batches);
+      tiles.transform_input(batch, nullptr, inputs);
+      for (int64_t tile = batch.begin; tile < batch.end; ++tile) {
+        simd::WinogradOutput place =
+            tiles.output_of(tile, gradient.from(0, filters.begin), filters.size());
+        place.stride = out_point;
+        simd::winograd_output_gradient(place, outputs.at(tile - batch.begin));
       }
-      float* points = batch.inputs.at(tile);
-      batch.is_direct[tile] = !simd::winograd_input({.pixels = pixels,
-                                                     .channels = channels_,
-                                                     .gains = gains_.data(),
-                                                     .rows = place.rows,
-                                                     .columns = place.columns,
-                                                     .points = points,
-                                                     .stride = batch.inputs.stride});
-      for (int i = 0; batch.is_direct[tile] && i < kWinogradPoints; ++i)
-        std::copy_n(pixels[i], channels_, points + i * channels_);
-    }
-  });
-}
-
-void WinogradConvolution::multiply_points(const Batch& batch) const {
-  const int64_t cost = batch.tiles * channels_ * filters_ / 8;
-  parallel_for(kWinogradPoints, cost, [&](int64_t begin, int64_t end) {
-    for (int64_t point = begin; point < end; ++point) {
-      multiply(
-          {.m = batch.tiles,
-           .n = filters_,
-           .k = channels_,
-           .a = {batch.inputs.at(0, point), kWinogradPoints * batch.inputs.stride, 1},
-           .packed_b = weights_[point],
-           .upcoming = weights_[(point + 1) % kWinogradPoints].data,
-           .epilogue = {batch.products.at(0, point), kWinogradPoints * batch.products.stride}});
-    }
-  });
-}
-
-void WinogradConvolution::transform_output(const Window& window, const Batch& batch,
-                                           const Epilogue& epilogue) const {
-  const int64_t height = window.output[0], width = window.output[1];
-  parallel_for(batch.tiles, kWinogradPoints * filters_, [&](int64_t begin, int64_t end) {
-    for (int64_t tile = begin; tile < end; ++tile) {
-      const Place place(window, batch.first_tile + tile);
-      const Epilogue e = epilogue.from((place.image * height + place.top) * width + place.left, 0);
-      float* products = batch.products.at(tile);
-      if (batch.is_direct[tile]) {
-        static thread_local ThreadMemory memory;
-        direct_.run(tile_patches_, batch.inputs.at(tile), 0,
-                    memory.bytes(tile_patches_.scratch_bytes()), {products, filters_});
-        for (int row = 0; row < place.rows; ++row) {
-          simd::finish({products + row * kWinogradOutput * filters_, filters_},
-                       e.from(row * width, 0), place.columns, filters_);
-        }
-        continue;
+      for (int64_t point = 0; point < kWinogradPoints; ++point) {
+        float* sum = sums + point * sum_point;
+        multiply({.m = channels,
+                  .n = filters.size(),
+                  .k = batch.size(),
+                  .a = {inputs.at(0, point), 1, in_width},
+                  .b = {outputs.at(0, point), width, 1},
+                  .epilogue = {.y = sum, .stride = width, .residual = i > 0 ? sum : nullptr}});
       }
-      simd::winograd_output({.points = products,
-                             .stride = batch.products.stride,
-                             .channels = filters_,
-                             .y = e.floats(),
-                             .y_row_stride = width * filters_,
-                             .rows = place.rows,
-                             .columns = place.columns,
-                             .bias = e.bias,
-                             .residual = e.residual,
-                             .low = e.low(),
-                             .high = e.high()});
-      for (int row = 0; row < place.rows; ++row)
-        e.from(row * width, 0).activate(place.columns, filters_);
     }
+    float* taps = share_index ? other_shares + (share_index - 1) * dw.size() : dw.data<float>();
+    if (!simd::winograd_weight_gradient(
+            {channels, filters.size(), 9, 9 * channels, width, sum_point}, sums,
+            taps + filters.begin * 9 * channels))
+      is_finite = false;
   });
+  parallel_for(dw.size(), tasks.shares - 1, [&](int64_t begin, int64_t end) {
+    simd::add_column_sums({tasks.shares - 1, dw.size(), end - begin}, other_shares + begin,
+                          dw.data<float>() + begin);
+  });
+  return is_finite;
 }
 
 }  // namespace plait::cpu

@@ -1,38 +1,34 @@
+// A 3x3 convolution with a quarter of the multiplications, for four times the weights.
 #pragma once
 
-#include <vector>
-
-#include "runtime/cpu/convolution/direct_convolution.h"
+#include "ir/kernel_context.h"
+#include "runtime/cpu/convolution/winograd_tiles.h"
 
 namespace plait::cpu {
 
-/// A 3x3 cpu.Conv with a quarter of the multiplications, for four times the weights.
+/// With constant weights.
 class WinogradConvolution {
  public:
-  /// Whether an output [N, H, W, C] has enough tiles to pay for reading those weights.
-  static bool pays(const Shape& y);
-  /// `direct` takes the tiles in which an outlier, an infinity or NaN would leave its windows.
+  /// For an output [N, H, W, C].
+  static bool pays(const Shape& y) { return WinogradTiles::pay(y[0], y[1], y[2]); }
+  /// `direct` takes the tiles that have outliers.
   WinogradConvolution(const Tensor& w, DirectConvolution direct);
 
   void run(const float* x, int64_t images, const Window& window, const Epilogue& epilogue) const;
 
  private:
-  struct Batch;
-
-  void transform_input(const float* x, const Window& window, Batch& batch) const;
-  void multiply_points(const Batch& batch) const;
-  void transform_output(const Window& window, const Batch& batch, const Epilogue& epilogue) const;
-
-  int64_t channels_, filters_;
+  std::shared_ptr<void> memory_;
+  WinogradWeights weights_;
   DirectConvolution direct_;
-  /// The windows of one tile.
-  ImagePatches tile_patches_;
-  /// A matrix [channels, filters] for each point.
-  std::vector<PackedWeights> weights_;
-  /// A pixel of padding.
-  std::vector<float> zeros_;
-  /// See simd::WinogradInput.
-  std::vector<float> gains_;
 };
+
+/// With weights that change. Each thread transforms a few filters at a time, and uses them while
+/// the cache has them.
+void winograd_convolve(WinogradTiles& tiles, const FilterTaps& taps, const Epilogue& epilogue,
+                       KernelHost& host);
+
+/// The gradient [filters, channels, 3, 3] of the weights. Returns whether it is finite; if not, an
+/// infinity or NaN may have reached taps that it does not meet.
+bool winograd_weight_gradient(WinogradTiles& tiles, const float* dy, Tensor& dw, KernelHost& host);
 
 }  // namespace plait::cpu

@@ -81,14 +81,27 @@ Replacement move_past_axes(Rewriter& b, const NodeRef& node, size_t position) {
   if (!inputs[position] && !node.is(op::Pad)) return std::nullopt;
   const Ints axes = inputs[position] ? known_ints(inputs[position]) : first_axes(rank);
   const bool drops_axes = node.output().rank() != rank;
-  if (drops_axes && node.output().rank() != 2) return std::nullopt;
-  // What is left of an image after all of its spatial axes are gone has only one layout.
+  // What is left of an image without its channels, or without its spatial axes, has one layout.
   const auto is_spatial = [&](int64_t axis) { return normalize_axis(axis, rank) >= 2; };
-  if (drops_axes && !std::ranges::all_of(axes, is_spatial)) return std::nullopt;
+  const auto is_channels = [&](int64_t axis) { return normalize_axis(axis, rank) == 1; };
+  if (drops_axes && std::ranges::count_if(axes, is_spatial) != rank - 2 &&
+      std::ranges::none_of(axes, is_channels))
+    return std::nullopt;
   inputs[0] = to_channels_last(b, inputs[0]);
   inputs[position] = b.constant(Tensor({std::ssize(axes)}, moved_axes(axes, rank)));
   const Value result = copy_node(b, node_of(node), inputs);
   return drops_axes ? result : to_channels_first(b, result);
+}
+
+Replacement move_past_sum_to_shape(Rewriter& b, const NodeRef& node) {
+  const Value x = node.input(0), like = node.input(1);
+  if (!comes_from_channels_last(x) || !like.type().shape || like.rank() > x.rank())
+    return std::nullopt;
+  Dims shape = like.shape();
+  shape.insert(shape.begin(), x.rank() - like.rank(), 1);
+  const Value sum = b.op(op::SumToShape,
+                         {to_channels_last(b, x), to_channels_last(b, reshape_to(b, like, shape))});
+  return reshape_to(b, to_channels_first(b, sum), like.shape());
 }
 
 Replacement move_past_resize(Rewriter& b, const NodeRef& node) {
@@ -132,6 +145,7 @@ void add_channels_last(Rules& rules) {
   rules.fusions.push_back(
       {"channels-last", {op::ReduceSum, op::ReduceMean, op::ReduceMax}, with_axes_at(1)});
   rules.fusions.push_back({"channels-last", {op::Slice, op::Pad}, with_axes_at(3)});
+  rules.fusions.push_back({"channels-last", {op::SumToShape}, move_past_sum_to_shape});
   rules.fusions.push_back({"channels-last", {op::Resize}, move_past_resize});
 }
 

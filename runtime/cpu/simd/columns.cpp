@@ -38,17 +38,6 @@ void add_column_dots(const Strip& strip, const float* a, const float* a_centres,
   });
 }
 
-void map_columns(const Strip& strip, const ColumnMap& map, const float* x, const float* other,
-                 float* y) {
-  for_each_in(strip, [=](int64_t at, int64_t j, int64_t lanes) HWY_ATTR {
-    const Vec centred = hn::Sub(load(x + at, lanes), load(map.centres + j, lanes));
-    Vec value = hn::MulAdd(centred, load(map.factors + j, lanes), load(map.shifts + j, lanes));
-    if (other)
-      value = hn::MulAdd(load(other + at, lanes), load(map.other_factors + j, lanes), value);
-    store(value, y + at, lanes);
-  });
-}
-
 }  // namespace plait::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -60,9 +49,5 @@ PLAIT_DISPATCH(void, add_column_dots,
                (const Strip& strip, const float* a, const float* a_centres, const float* b,
                 const float* b_centres, float* sums),
                (strip, a, a_centres, b, b_centres, sums))
-PLAIT_DISPATCH(void, map_columns,
-               (const Strip& strip, const ColumnMap& map, const float* x, const float* other,
-                float* y),
-               (strip, map, x, other, y))
 }  // namespace plait::cpu::simd
 #endif

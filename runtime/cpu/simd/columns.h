@@ -1,4 +1,4 @@
-// Statistics and affine maps with a number for each column, taken over a strip of rows.
+// Sums with a number for each column, taken over a strip of rows.
 #pragma once
 
 #include <cstdint>
@@ -15,12 +15,5 @@ void add_column_sums(const Strip& strip, const float* a, float* sums);
 /// sums[j] += the sum of (a[i, j] - a_centres[j]) * (b[i, j] - b_centres[j]).
 void add_column_dots(const Strip& strip, const float* a, const float* a_centres, const float* b,
                      const float* b_centres, float* sums);
-
-struct ColumnMap {
-  const float *centres, *factors, *shifts, *other_factors;
-};
-/// y = (x - centres) * factors + shifts + other * other_factors. `other` may be null.
-void map_columns(const Strip& strip, const ColumnMap& map, const float* x, const float* other,
-                 float* y);
 
 }  // namespace plait::cpu::simd

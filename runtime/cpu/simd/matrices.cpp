@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "runtime/cpu/simd/matrices.cpp"
 #include <hwy/foreach_target.h>
 
-#include "runtime/cpu/simd/vectors-inl.h"
+#include "runtime/cpu/simd/transposes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::simd::HWY_NAMESPACE {
@@ -63,31 +63,36 @@ void transpose(const void* source, int64_t from_stride, void* target, int64_t to
                int64_t rows, int64_t columns) {
   const auto* from = static_cast<const float*>(source);
   auto* to = static_cast<float*>(target);
-  const hn::FixedTag<float, 4> four;
-  const auto block = [&](int64_t i, int64_t j) HWY_ATTR {
-    const auto row = [&](int r)
-                         HWY_ATTR { return hn::LoadU(four, from + (i + r) * from_stride + j); };
-    const auto r0 = row(0), r1 = row(1), r2 = row(2), r3 = row(3);
-    const auto low02 = hn::InterleaveLower(four, r0, r2), low13 = hn::InterleaveLower(four, r1, r3);
-    const auto high02 = hn::InterleaveUpper(four, r0, r2),
-               high13 = hn::InterleaveUpper(four, r1, r3);
-    float* out = to + j * to_stride + i;
-    hn::StoreU(hn::InterleaveLower(four, low02, low13), four, out);
-    hn::StoreU(hn::InterleaveUpper(four, low02, low13), four, out + to_stride);
-    hn::StoreU(hn::InterleaveLower(four, high02, high13), four, out + 2 * to_stride);
-    hn::StoreU(hn::InterleaveUpper(four, high02, high13), four, out + 3 * to_stride);
-  };
   constexpr int64_t kLine = 16;  // so that each cache line is read, and written, in one visit
-  const int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-  for (int64_t top = 0; top < whole_rows; top += kLine) {
-    for (int64_t left = 0; left < whole_columns; left += kLine) {
-      for (int64_t i = top; i < std::min(top + kLine, whole_rows); i += 4) {
-        for (int64_t j = left; j < std::min(left + kLine, whole_columns); j += 4) block(i, j);
+  // A last part of a vector, or of four columns, overlaps the one before.
+  const bool has_blocks = rows >= kLanes && columns >= 4;
+  for (int64_t top = 0; has_blocks && top < rows; top += kLine) {
+    for (int64_t left = 0; left < columns; left += 4) {
+      const int64_t j = std::min(left, columns - 4);
+      for (int64_t row = top; row < std::min(top + kLine, rows); row += kLanes) {
+        const int64_t i = std::min(row, rows - kLanes);
+        Vec block[4];
+        load_columns(from + i * from_stride + j, from_stride, block);
+        PLAIT_UNROLLED
+        for (int k = 0; k < 4; ++k) store(block[k], to + (j + k) * to_stride + i);
       }
     }
   }
+  if (has_blocks) return;
+  const bool has_wide_rows = columns >= kLanes && rows >= 4;
+  for (int64_t left = 0; has_wide_rows && left < columns; left += kLanes) {
+    const int64_t j = std::min(left, columns - kLanes);
+    for (int64_t top = 0; top < rows; top += 4) {
+      const int64_t i = std::min(top, rows - 4);
+      Vec block[4];
+      PLAIT_UNROLLED
+      for (int k = 0; k < 4; ++k) block[k] = load(from + (i + k) * from_stride + j);
+      store_columns(block, to + j * to_stride + i, to_stride);
+    }
+  }
+  if (has_wide_rows) return;
   for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; ++j) {
+    for (int64_t j = 0; j < columns; ++j) {
       hwy::CopyBytes<4>(from + i * from_stride + j, to + j * to_stride + i);
     }
   }

@@ -35,7 +35,7 @@ struct WinogradOutput {
   int64_t stride, channels;
   /// The tile's first pixel, and how much of the tile lies inside the image.
   float* y;
-  int64_t y_row_stride;
+  int64_t y_row_stride, y_pixel_stride;
   int rows, columns;
   /// These two may be null. The residual is laid out as y is.
   const float* bias;
@@ -45,5 +45,27 @@ struct WinogradOutput {
 
 /// y = clamp(the tile + bias + residual).
 void winograd_output(const WinogradOutput& tile);
+
+/// The 3x3 taps of some pairs of channels, and their points. The pairs are a matrix of `depth` rows
+/// and so many columns.
+struct WinogradTaps {
+  int64_t depth, columns;
+  /// Between the taps of two pairs.
+  int64_t row_stride, column_stride;
+  /// Each point is such a matrix, of whole vectors. These are the distances between its rows, and
+  /// between two points.
+  int64_t width, point_stride;
+};
+
+/// From taps to points, with the taps in reverse if `flipped`. Adds to the gain of each row.
+void winograd_weights(const WinogradTaps& layout, const float* taps, bool flipped, float* points,
+                      float* gains);
+
+// The gradient of the weights goes back through the same transforms, transposed.
+
+/// From the gradient of a tile's outputs, which is read at `y`, to that of its points.
+void winograd_output_gradient(const WinogradOutput& tile, float* points);
+/// From the gradient of the points to that of the taps. Returns whether it is finite.
+bool winograd_weight_gradient(const WinogradTaps& layout, const float* points, float* taps);
 
 }  // namespace plait::cpu::simd

@@ -29,7 +29,6 @@ def image_layer(kind, b, x, index):
         return b.cast(y, "float32")
     if kind == "pooling":
         return b.max_pool(x, [5, 5], pads=[2] * 4)
-    # With groups, this one is oneDNN's. Each layer has code of its own.
     return b.conv_transpose(x, w[:, :2], group=2, dilations=[index + 1] * 2, pads=[index + 1] * 4)
 
 

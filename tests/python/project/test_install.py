@@ -14,7 +14,7 @@ def test_an_installed_plait_needs_nothing_of_the_environment(tmp_path):
     prefix = (tmp_path / "first").rename(tmp_path / "moved")
     assert output_of(prefix / "bin/plait", "--version").split() == ["plait", plait.__version__]
 
-    listing = output_of("ldd", "-r", prefix / "lib/libplait_onednn.so")
+    listing = output_of("ldd", "-r", prefix / "lib/libplait.so")
     assert f"{prefix}/lib" in listing
     assert not re.search(f"not found|undefined|{re.escape(os.environ['CONDA_PREFIX'])}", listing)
 

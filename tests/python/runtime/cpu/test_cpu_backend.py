@@ -6,36 +6,9 @@ import pytest
 from scipy import special
 
 import plait
+from kernel_checks import Graph
 from pattern_checks import Sample
 from plait import _core
-
-
-class Graph(Sample):
-    def __init__(self, seed=0):
-        super().__init__()
-        self.numbers = np.random.default_rng(seed)
-
-    def weight(self, *shape):
-        return self.b.constant(self.array(*shape))
-
-    def either(self, *shape):
-        return (self.input if self.numbers.integers(2) else self.weight)(*shape)
-
-    def size(self, *choices):
-        return int(self.numbers.choice(choices))
-
-    def check(self, *outputs, disabled=(), threads=None):
-        """Compare with the reference kernels, and return the ops that ran."""
-        model = self.build(outputs)
-        expected = plait.Session(model, optimize=False).run(self.feeds)
-        session = plait.Session(model, disabled_patterns=disabled, threads=threads)
-        for _ in range(2):  # the second run finds its kernels' state made
-            for name, got in session.run(self.feeds).items():
-                scale = np.abs(np.nan_to_num(expected[name].astype(float), posinf=0, neginf=0))
-                np.testing.assert_allclose(got, expected[name], 1e-5, 3e-6 * scale.max(initial=0))
-        counts = _core.op_counts(_core.lower(model, disabled))
-        return {op: n for op, n in counts.items() if op not in ("Constant", "Reshape", "DimValues")}
-
 
 # Kernels
 
@@ -84,7 +57,7 @@ def test_convolutions(seed, constant):
     )
     activation = [g.b.relu, g.b.hard_swish][seed % 2]
     ops = g.check(activation(y + y * y if seed % 5 == 0 else y), threads=1 + seed % 3)
-    assert ("cpu.Conv" if constant else "Conv") in ops
+    assert ("cpu.Conv" if constant else "cpu.VariableConv") in ops
 
 
 def uses_winograd(g):
@@ -148,17 +121,6 @@ def test_winograd_leaves_whole_numbers_exact():
     assert not uses_winograd(g)
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 20])
-@pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 1), (2, 5)])
-def test_gradients_of_convolutions(size, stride, groups):
-    g = Graph()
-    x, w = g.input(3, 10, size, size + 1), g.input(35, 10 // groups, 3, 3)
-    settings = {"strides": [stride] * 2, "pads": [1] * 4, "group": groups}
-    dy = g.input(*g.b.conv(x, w, **settings).shape)
-    dx = g.b.op("ConvInputGrad", [dy, w, x], **settings)
-    g.check(dx, g.b.op("ConvWeightGrad", [dy, x, w], **settings))
-
-
 @pytest.mark.parametrize("seed", range(24))
 def test_inverted_residuals(seed):
     g = Graph(seed)
@@ -172,18 +134,6 @@ def test_inverted_residuals(seed):
     y = g.b.hard_swish(g.b.conv(y, g.weight(wide, 1, kernel, kernel), group=wide, **window))
     y = g.b.conv(y, g.weight(narrow, wide, 1, 1), g.weight(narrow))
     assert "cpu.InvertedResidual" in g.check(y + x if stride == 1 else y, threads=1 + seed % 4)
-
-
-@pytest.mark.parametrize("shape", [(300, 7), (5, 700, 1, 1), (4, 35, 3, 3), (3, 2, 200, 190)])
-def test_batch_normalization_in_training(shape):
-    g = Graph()
-    x = g.feed(g.array(*shape) + 3)
-    scale, *others = (g.input(shape[1]) for _ in range(4))
-    g.check(*g.b.op("BatchNormalization", [x, scale, *others], training_mode=True, outputs=3))
-    g = Graph()
-    x, dy, scale = g.feed(g.array(*shape) + 3), g.input(*shape), g.input(shape[1])
-    ran = g.check(*g.b.op("BatchNormalizationGrad", [dy, x, scale]))
-    assert ran == {"BatchNormalizationGrad": 1}
 
 
 def test_max_pool_chooses_among_ties_and_nans_as_the_reference_does():
@@ -383,8 +333,8 @@ def upsampling(g, miss):
 
 
 def layout(g, miss):
-    x = g.b.conv(g.input(1, 4, 9, 9), (g.input if miss else g.weight)(6, 4, 3, 3))
-    return [g.b.max_pool(x, [2, 2])]
+    x = g.input(1, 4, 9, 9)
+    return [g.b.max_pool(x if miss else g.b.conv(x, g.weight(6, 4, 3, 3)), [2, 2])]
 
 
 def inverted_residual(g, miss):

@@ -1,4 +1,4 @@
-"""The kernels' tests again, with PLAIT_MAX_ISA capping Highway and oneDNN."""
+"""The kernels' tests again, with PLAIT_MAX_ISA capping Highway."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ import pytest
 
 FILES = [
     Path(__file__).with_name(f"test_{name}.py")
-    for name in ("cpu_backend", "low_precision", "trees")
+    for name in ("cpu_backend", "low_precision", "training_kernels", "trees")
 ]
 
 

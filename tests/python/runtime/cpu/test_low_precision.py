@@ -1,4 +1,4 @@
-"""The CPU's kernels for float16 and bfloat16, for 8-bit integers and for block-quantised weights."""
+"""The CPU's kernels for 16-bit floats, for 8-bit integers and for block-quantised weights."""
 
 import re
 import warnings
