@@ -17,8 +17,11 @@ dependencies:
   - pyarrow-core
   - libparquet
   - mpi4py
+  - pandas
+  - jinja2
   # Peers: oracles in tests and contestants in benchmarks, never needed by the product
   - onnxruntime
+  - onednn 3.13.* omp*
   - pytorch-cpu
   - torchvision
   - transformers

@@ -10,7 +10,6 @@ dependencies:
   - libonnx=1.22
   - libprotobuf
   - eigen=5
-  - onednn 3.13.* omp*
   # LLVM's OpenMP runtime in place of GNU's, which hangs in the child of a fork
   - _openmp_mutex * *_llvm
   - libhwy=1.4
@@ -22,6 +21,9 @@ dependencies:
   - zlib
   - libzip
   - utfcpp
+  - libutf8proc
+  # For its header alone, which plait's implementation of ONNX Runtime's C API is built against
+  - onnxruntime-cpp >=1.24 *_cpu
   # ImageDecoder loads these on demand
   - libjpeg-turbo
   - libpng
