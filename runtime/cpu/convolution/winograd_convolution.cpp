@@ -22,37 +22,47 @@ Range nth_part(Range whole, int64_t index, int64_t count) {
           whole.begin + whole.size() * (index + 1) / count};
 }
 
-// A task is a strip of the filters, with a share of the tiles.
+// With weights that change, the points of so many channels, filters and tiles are made and used
+// while the cache has them.
+constexpr int64_t kChannelsAtOnce = 64, kFiltersAtOnce = 128, kTilesInCache = 64;
+// A cache line between the points keeps them out of one another's cache sets.
+constexpr int64_t kGap = 16;
+
+Range nth_block(int64_t index, int64_t size, int64_t total) {
+  return {index * size, std::min((index + 1) * size, total)};
+}
+
+// A task is one of some blocks of the weights, with a share of the tiles.
 struct Tasks {
-  Tasks(int64_t channels, int64_t filters, int64_t tiles) : filters(filters), tiles(tiles) {
-    // The points of so many pairs of channels take 4.7 MB.
-    constexpr int64_t kMostPairs = 32 << 10, kFewestFilters = 64, kFewestTiles = 8;
+  Tasks(int64_t blocks, int64_t tiles) : blocks(blocks), tiles(tiles) {
+    constexpr int64_t kFewestTiles = 8;
     const int64_t limit = thread_limit();
-    strip = std::max<int64_t>(kMostPairs / channels / kFewestFilters, 1) * kFewestFilters;
-    // Transforming the weights twice costs more than transforming few tiles twice.
-    if (tiles < filters)
-      strip = std::min(strip, pieces_for(filters, limit * kFewestFilters) * kFewestFilters);
-    strip = std::min(strip, filters);
-    const int64_t strips = pieces_for(filters, strip);
-    shares = strips >= 4 * limit ? 1 : limit / std::gcd(limit, strips);
+    shares = blocks >= 4 * limit ? 1 : limit / std::gcd(limit, blocks);
     shares = std::clamp<int64_t>(tiles / kFewestTiles, 1, shares);
-    count = strips * shares;
-    threads = std::min(count, limit);
+    threads = std::min(blocks * shares, limit);
   }
 
-  /// Calls body(thread, filters, tiles, share) for each.
+  /// Calls body(thread, block, index of the share, its tiles) for each.
   template <class Body>
   void run(const Body& body) const {
     parallel_tasks(static_cast<int>(threads), [&](int thread) {
-      for (int64_t task = thread; task < count; task += threads) {
-        const int64_t first = task / shares * strip, share = task % shares;
-        body(thread, Range{first, std::min(first + strip, filters)},
-             nth_part({0, tiles}, share, shares), share);
-      }
+      const Range own = nth_part({0, blocks * shares}, thread, threads);
+      for (int64_t task = own.begin; task < own.end; ++task)
+        body(thread, task % blocks, task / blocks, nth_part({0, tiles}, task / blocks, shares));
     });
   }
 
-  int64_t filters, tiles, strip, shares, count, threads;
+  int64_t blocks, tiles, shares, threads;
+};
+
+// Room for a row of each tile of a batch, point by point.
+struct PointRows {
+  PointRows(int64_t rows, int64_t width)
+      : width(simd::whole_vectors(width)), point(rows * this->width + kGap) {}
+  int64_t floats() const { return kWinogradPoints * point; }
+  Points at(float* memory) const { return {memory, width, point}; }
+
+  int64_t width, point;
 };
 
 }  // namespace
@@ -78,60 +88,97 @@ void WinogradConvolution::run(const float* x, int64_t images, const Window& wind
 
 void winograd_convolve(WinogradTiles& tiles, const FilterTaps& taps, const Epilogue& epilogue,
                        KernelHost& host) {
-  const Tasks tasks(taps.channels, taps.filters, tiles.count());
-  const int64_t floats = WinogradWeights::floats(taps.channels, tasks.strip);
+  // The weights of few channels are transformed once, and those of many for each batch of tiles.
+  const bool keeps_weights = taps.channels <= 2 * kChannelsAtOnce;
+  const int64_t depth = keeps_weights ? taps.channels : kChannelsAtOnce;
+  const Tasks tasks(pieces_for(taps.filters, kFiltersAtOnce), tiles.count());
+  const PointRows in(kTilesInCache, depth), out(kTilesInCache, kFiltersAtOnce);
+  const int64_t floats =
+      in.floats() + out.floats() + WinogradWeights::floats(depth, kFiltersAtOnce);
   auto* memory = static_cast<float*>(host.scratch(tasks.threads * floats * sizeof(float)));
-  tasks.run([&](int thread, Range filters, Range share, int64_t) {
-    const WinogradWeights weights(taps, filters, memory + thread * floats);
-    const int64_t batches = pieces_for(share.size(), kTilesAtOnce + kTileRows);
-    for (int64_t i = 0; i < batches; ++i)
-      tiles.convolve(nth_part(share, i, batches), weights, epilogue.from(0, filters.begin));
+  tasks.run([&](int thread, int64_t block, int64_t, Range share) {
+    const Range filters = nth_block(block, kFiltersAtOnce, taps.filters);
+    const Epilogue y = epilogue.from(0, filters.begin);
+    const Points inputs = in.at(memory + thread * floats),
+                 products = out.at(inputs.data + in.floats());
+    float* room = products.data + out.floats();
+    const int64_t batches = pieces_for(share.size(), keeps_weights ? kTilesAtOnce : kTilesInCache);
+    if (keeps_weights) {
+      const WinogradWeights weights(taps, filters, room);
+      for (int64_t i = 0; i < batches; ++i) tiles.convolve(nth_part(share, i, batches), weights, y);
+      return;
+    }
+    for (int64_t i = 0; i < batches; ++i) {
+      const Range batch = nth_part(share, i, batches);
+      for (int64_t first = 0; first < taps.channels; first += depth) {
+        const Range channels{first, std::min(first + depth, taps.channels)};
+        const WinogradWeights weights(taps.of_channels(channels), filters, room);
+        tiles.transform_input(batch, channels, weights.gains, inputs);
+        for (int64_t point = 0; point < kWinogradPoints; ++point) {
+          float* sums = products.at(0, point);
+          multiply(
+              {.m = batch.size(),
+               .n = filters.size(),
+               .k = channels.size(),
+               .a = {inputs.at(0, point), in.width, 1},
+               .packed_b = weights[point],
+               .epilogue = {.y = sums, .stride = out.width, .residual = first ? sums : nullptr}});
+        }
+      }
+      tiles.transform_output(batch, products, filters.size(), y);
+    }
   });
 }
 
 // At each point, the gradient of the weights is inputs^T @ outputs' gradients, over the tiles.
 bool winograd_weight_gradient(WinogradTiles& tiles, const float* dy, Tensor& dw, KernelHost& host) {
-  constexpr int64_t kDepth = 64, kGap = 16;
-  const int64_t channels = dw.dim(1), all_filters = dw.dim(0);
-  const Tasks tasks(channels, all_filters, tiles.count());
-  const int64_t in_width = simd::whole_vectors(channels) + kGap;
-  const int64_t width = simd::whole_vectors(tasks.strip);
-  const int64_t in_point = kDepth * in_width + kGap, out_point = kDepth * width + kGap;
-  const int64_t sum_point = channels * width + kGap;
-  const int64_t floats = kWinogradPoints * (in_point + out_point + sum_point);
+  const int64_t all_channels = dw.dim(1), all_filters = dw.dim(0);
+  const int64_t down = pieces_for(all_channels, kChannelsAtOnce);
+  const Tasks tasks(down * pieces_for(all_filters, kFiltersAtOnce), tiles.count());
+  const PointRows in(kTilesInCache, kChannelsAtOnce),
+      out(kTilesInCache, std::min(all_filters, kFiltersAtOnce));
+  const PointRows pairs(kChannelsAtOnce, out.width);
+  const int64_t floats = in.floats() + out.floats() + pairs.floats();
   auto* memory = static_cast<float*>(
       host.scratch((tasks.threads * floats + (tasks.shares - 1) * dw.size()) * sizeof(float)));
   float* other_shares = memory + tasks.threads * floats;
   const Epilogue gradient{const_cast<float*>(dy), all_filters};
+  // For each thread, the first filter and tile whose gradients it has as points.
+  std::vector<std::pair<int64_t, int64_t>> held(tasks.threads, {-1, -1});
   std::atomic<bool> is_finite = true;
-  tasks.run([&](int thread, Range filters, Range share, int64_t share_index) {
-    const Points inputs{memory + thread * floats, in_width, in_point};
-    const Points outputs{inputs.at(0, kWinogradPoints), width, out_point};
-    float* sums = outputs.at(0, kWinogradPoints);
-    const int64_t batches = pieces_for(share.size(), kDepth);
+  tasks.run([&](int thread, int64_t block, int64_t share_index, Range share) {
+    const Range channels = nth_block(block % down, kChannelsAtOnce, all_channels);
+    const Range filters = nth_block(block / down, kFiltersAtOnce, all_filters);
+    const Points inputs = in.at(memory + thread * floats),
+                 outputs = out.at(inputs.data + in.floats());
+    const Points sums = pairs.at(outputs.data + out.floats());
+    const int64_t batches = pieces_for(share.size(), kTilesInCache);
     for (int64_t i = 0; i < batches; ++i) {
       const Range batch = nth_part(share, i, batches);
-      tiles.transform_input(batch, nullptr, inputs);
-      for (int64_t tile = batch.begin; tile < batch.end; ++tile) {
+      tiles.transform_input(batch, channels, nullptr, inputs);
+      const std::pair needed(filters.begin, batch.begin);
+      const bool is_held = std::exchange(held[thread], needed) == needed;
+      for (int64_t tile = batch.begin; !is_held && tile < batch.end; ++tile) {
         simd::WinogradOutput place =
             tiles.output_of(tile, gradient.from(0, filters.begin), filters.size());
-        place.stride = out_point;
+        place.stride = out.point;
         simd::winograd_output_gradient(place, outputs.at(tile - batch.begin));
       }
       for (int64_t point = 0; point < kWinogradPoints; ++point) {
-        float* sum = sums + point * sum_point;
-        multiply({.m = channels,
-                  .n = filters.size(),
-                  .k = batch.size(),
-                  .a = {inputs.at(0, point), 1, in_width},
-                  .b = {outputs.at(0, point), width, 1},
-                  .epilogue = {.y = sum, .stride = width, .residual = i > 0 ? sum : nullptr}});
+        float* sum = sums.at(0, point);
+        multiply(
+            {.m = channels.size(),
+             .n = filters.size(),
+             .k = batch.size(),
+             .a = {inputs.at(0, point), 1, in.width},
+             .b = {outputs.at(0, point), out.width, 1},
+             .epilogue = {.y = sum, .stride = pairs.width, .residual = i > 0 ? sum : nullptr}});
       }
     }
     float* taps = share_index ? other_shares + (share_index - 1) * dw.size() : dw.data<float>();
     if (!simd::winograd_weight_gradient(
-            {channels, filters.size(), 9, 9 * channels, width, sum_point}, sums,
-            taps + filters.begin * 9 * channels))
+            {channels.size(), filters.size(), 9, 9 * all_channels, pairs.width, pairs.point},
+            sums.data, taps + 9 * (filters.begin * all_channels + channels.begin)))
       is_finite = false;
   });
   parallel_for(dw.size(), tasks.shares - 1, [&](int64_t begin, int64_t end) {

@@ -104,7 +104,8 @@ WinogradTiles::WinogradTiles(const float* x, int64_t images, int64_t channels, c
       count_(images * tiles_along(window.output[0]) * tiles_along(window.output[1])),
       window_(window) {}
 
-void WinogradTiles::find_pixels(int64_t tile, const float* zeros, const float** pixels) const {
+void WinogradTiles::find_pixels(int64_t tile, int64_t channel, const float** pixels) const {
+  const float *x = x_ + channel, *zeros = pixel_of_zeros(channels_);
   const Place place(window_, tile);
   const int64_t height = window_.input[0], width = window_.input[1];
   for (int i = 0; i < kWinogradInput; ++i) {
@@ -112,25 +113,27 @@ void WinogradTiles::find_pixels(int64_t tile, const float* zeros, const float** 
     for (int j = 0; j < kWinogradInput; ++j) {
       const int64_t column = place.left + j - window_.pads_begin[1];
       const bool inside = 0 <= row && row < height && 0 <= column && column < width;
-      *pixels++ = inside ? x_ + ((place.image * height + row) * width + column) * channels_ : zeros;
+      *pixels++ = inside ? x + ((place.image * height + row) * width + column) * channels_ : zeros;
     }
   }
 }
 
-void WinogradTiles::transform_input(Range tiles, const float* gains, const Points& points) {
-  parallel_for(tiles.size(), kWinogradPoints * channels_, [&](int64_t begin, int64_t end) {
+void WinogradTiles::transform_input(Range tiles, Range channels, const float* gains,
+                                    const Points& points) {
+  parallel_for(tiles.size(), kWinogradPoints * channels.size(), [&](int64_t begin, int64_t end) {
     const float* zeros = pixel_of_zeros(channels_);
     for (int64_t i = begin; i < end; ++i) {
       const Place place(window_, tiles.begin + i);
       const float* pixels[kWinogradPoints];
-      find_pixels(tiles.begin + i, zeros, pixels);
+      find_pixels(tiles.begin + i, channels.begin, pixels);
       const bool is_even = simd::winograd_input({.pixels = pixels,
-                                                 .channels = channels_,
+                                                 .channels = channels.size(),
                                                  .gains = gains ? gains : zeros,
                                                  .rows = place.rows,
                                                  .columns = place.columns,
                                                  .points = points.at(i),
-                                                 .stride = points.point_stride});
+                                                 .stride = points.point_stride,
+                                                 .next_tile = kWinogradOutput * channels_});
       if (is_even || !gains) continue;
       const std::lock_guard lock(mutex_);
       with_outliers_.push_back(tiles.begin + i);
@@ -157,11 +160,14 @@ simd::WinogradOutput WinogradTiles::output_of(int64_t tile, const Epilogue& y,
 void WinogradTiles::convolve(Range tiles, const WinogradWeights& weights, const Epilogue& y) {
   static thread_local ThreadMemory memory;
   const int64_t count = tiles.size(), filters = weights.filters;
-  const int64_t in_stride = channels_ + kGap, out_stride = filters + kGap;
-  const Points inputs{memory.floats(count * kWinogradPoints * (in_stride + out_stride)),
-                      kWinogradPoints * in_stride, in_stride};
-  const Points products{inputs.at(count), kWinogradPoints * out_stride, out_stride};
-  transform_input(tiles, weights.gains, inputs);
+  // One thread goes through the points in order, so each product can take the place of the input
+  // before its own. That halves what the cache must hold.
+  const int64_t stride = std::max(channels_, filters) + kGap;
+  const int64_t lead = thread_limit() == 1 ? 1 : kWinogradPoints;
+  const int64_t tile_stride = ((kWinogradPoints + lead) | 1) * stride;
+  const Points products{memory.floats(count * tile_stride), tile_stride, stride};
+  const Points inputs{products.at(0, lead), tile_stride, stride};
+  transform_input(tiles, {0, channels_}, weights.gains, inputs);
   parallel_for(kWinogradPoints, count * channels_ * filters / 8, [&](int64_t begin, int64_t end) {
     for (int64_t point = begin; point < end; ++point) {
       multiply({.m = count,
@@ -173,7 +179,12 @@ void WinogradTiles::convolve(Range tiles, const WinogradWeights& weights, const 
                 .epilogue = {products.at(0, point), products.tile_stride}});
     }
   });
-  parallel_for(count, kWinogradPoints * filters, [&](int64_t begin, int64_t end) {
+  transform_output(tiles, products, filters, y);
+}
+
+void WinogradTiles::transform_output(Range tiles, const Points& products, int64_t filters,
+                                     const Epilogue& y) const {
+  parallel_for(tiles.size(), kWinogradPoints * filters, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       simd::WinogradOutput tile = output_of(tiles.begin + i, y, filters);
       tile.points = products.at(i);
@@ -199,7 +210,7 @@ void WinogradTiles::mend_outliers(const DirectConvolution& direct, const Epilogu
     float* sums = inputs + kTilesAtOnce * input_floats;
     for (float* next = inputs; const int64_t tile : tiles) {
       const float* pixels[kWinogradPoints];
-      find_pixels(tile, pixel_of_zeros(channels_), pixels);
+      find_pixels(tile, 0, pixels);
       for (const float* pixel : pixels) next = std::copy_n(pixel, channels_, next);
     }
     const ImagePatches patches =

@@ -17,6 +17,15 @@ struct FilterTaps {
     return {data, filters, channels, filter_stride, channel_stride, !is_flipped};
   }
 
+  FilterTaps of_channels(Range some) const {
+    return {data + some.begin * channel_stride,
+            some.size(),
+            filters,
+            channel_stride,
+            filter_stride,
+            is_flipped};
+  }
+
   const float* data;
   int64_t channels, filters, channel_stride, filter_stride;
   bool is_flipped = false;
@@ -56,7 +65,9 @@ class WinogradTiles {
 
   int64_t count() const { return count_; }
   /// With `gains`, notes the tiles in which an outlier, an infinity or NaN would leave its windows.
-  void transform_input(Range tiles, const float* gains, const Points& points);
+  void transform_input(Range tiles, Range channels, const float* gains, const Points& points);
+  void transform_output(Range tiles, const Points& products, int64_t filters,
+                        const Epilogue& y) const;
   /// Where the tile lies in an output.
   simd::WinogradOutput output_of(int64_t tile, const Epilogue& y, int64_t filters) const;
 
@@ -69,7 +80,7 @@ class WinogradTiles {
  private:
   struct Place;
 
-  void find_pixels(int64_t tile, const float* zeros, const float** pixels) const;
+  void find_pixels(int64_t tile, int64_t channel, const float** pixels) const;
 
   const float* x_;
   int64_t channels_, count_;

@@ -152,8 +152,9 @@ Replacement lower_backward(Rewriter& b, const NodeRef& node) {
   // No rows have no deviation, and yet a gradient of zero.
   const Value dscale = b.where(b.equal(count, 0), 0, sums[1] * s.inverse_deviation);
   const Value along_x = dscale * s.inverse_deviation / count;
+  // Written as x - mean, it would be shared with the forward pass, and so be stored.
   const Value dx =
-      (dy - sums[0] / count - (s.x - s.mean) * along_x) * (node.input(2) * s.inverse_deviation);
+      ((s.mean - s.x) * along_x + dy - sums[0] / count) * (node.input(2) * s.inverse_deviation);
   return Results{to_channels_first(b, dx), dscale, sums[0]};
 }
 

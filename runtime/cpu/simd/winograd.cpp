@@ -171,6 +171,7 @@ bool winograd_input(const WinogradInput& tile) {
                       PLAIT_UNROLLED
                       for (int j = 0; j < 6; ++j) {
                         line[j] = load(t.pixels[6 * i + j] + c, lanes);
+                        if (j >= 2) __builtin_prefetch(t.pixels[6 * i + j] + c + t.next_tile, 0, 2);
                         squares = hn::MulAdd(line[j], line[j], squares);
                       }
                       energies = hn::MulAdd(squares, gains, energies);
@@ -251,6 +252,7 @@ void winograd_output_gradient(const WinogradOutput& tile, float* points) {
         for (int i = 0; i < 4; ++i) {
           PLAIT_UNROLLED
           for (int j = 0; j < 4; ++j) {
+            __builtin_prefetch(t.y + i * t.y_row_stride + (j + 4) * t.y_pixel_stride + c, 0, 2);
             line[j] = i < t.rows && j < t.columns
                           ? load(t.y + i * t.y_row_stride + j * t.y_pixel_stride + c, lanes)
                           : hn::Zero(kTag);

@@ -23,6 +23,8 @@ struct WinogradInput {
   /// Its 36 points, which are `stride` floats apart.
   float* points;
   int64_t stride;
+  /// From a pixel to that of the next tile, which is read ahead.
+  int64_t next_tile;
 };
 
 /// From pixels to points. Each point mixes the whole tile, so every output's rounding error follows
