@@ -5,6 +5,7 @@
 
 #include "autodiff/pull_back.h"
 #include "builder/scope.h"
+#include "ops/differentiate_parts.h"
 
 namespace plait {
 namespace {
@@ -168,14 +169,13 @@ void ReversePass::apply_rule(const NodeRef& node) {
   StructuralRule structural = control_flow_rule(op);
   if (!structural) structural = container_rule(op);
   if (op.gradient_rule || structural) {
-    Step step(*this, node);
-    if (op.gradient_rule) {
-      op.gradient_rule(b_, step);
-    } else {
-      structural(b_, step);
+    try {
+      Step step(*this, node);
+      op.gradient_rule ? op.gradient_rule(b_, step) : structural(b_, step);
+      return step.commit();
+    } catch (const DifferentiateParts&) {
+      // The op's parts follow.
     }
-    step.commit();
-    return;
   }
 
   const Expander expand = expander_of(op);

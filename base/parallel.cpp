@@ -5,6 +5,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <exception>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "base/fork.h"
 #include "base/memory.h"
 #include "base/system_memory.h"
+#include "base/work_sharing.h"
 
 // Only LLVM's runtime has these. The setting is the calling thread's own.
 extern "C" [[gnu::weak]] int kmp_get_blocktime();
@@ -69,6 +71,12 @@ int usable_cores() {
   }
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : omp_get_num_procs();
+}
+
+int worthwhile_tasks(int64_t count, int64_t cost) {
+  const double worthwhile = static_cast<double>(count) * cost / kOperationsPerThread;
+  if (worthwhile < 2 || count == 1) return 1;
+  return static_cast<int>(std::min<double>({worthwhile, 1.0 * count, 1.0 * thread_limit()}));
 }
 
 }  // namespace
@@ -135,11 +143,38 @@ void parallel_tasks(int tasks, Callback<int> body) {
 
 void parallel_for(int64_t count, int64_t cost, Callback<int64_t, int64_t> body) {
   if (count <= 0) return;
-  const double worthwhile = static_cast<double>(count) * cost / kOperationsPerThread;
-  if (worthwhile < 2 || count == 1) return body(0, count);
-  const int tasks =
-      static_cast<int>(std::min<double>({worthwhile, 1.0 * count, 1.0 * thread_limit()}));
+  const int tasks = worthwhile_tasks(count, cost);
+  if (tasks == 1) return body(0, count);
   parallel_tasks(tasks, [&](int task) { body(count * task / tasks, count * (task + 1) / tasks); });
+}
+
+void share_pieces(int parts, int64_t pieces, Callback<int, int64_t> body) {
+  if (pieces == 1) return parallel_tasks(parts, [&](int part) { body(part, 0); });
+  struct alignas(64) Progress {
+    std::atomic<int64_t> next = 0;
+  };
+  std::vector<Progress> progress(parts);
+  parallel_tasks(parts, [&](int own) {
+    for (int turn = 0; turn < parts; ++turn) {
+      const int part = (own + turn) % parts;
+      std::atomic<int64_t>& next = progress[part].next;
+      while (next.load(std::memory_order_relaxed) < pieces) {
+        if (const int64_t piece = next++; piece < pieces) body(part, piece);
+      }
+    }
+  });
+}
+
+void share_items(int64_t count, int64_t cost, Callback<int64_t> body) {
+  const int parts = worthwhile_tasks(count, cost);
+  if (parts == 1) {
+    for (int64_t item = 0; item < count; ++item) body(item);
+    return;
+  }
+  share_pieces(parts, (count + parts - 1) / parts, [&](int part, int64_t piece) {
+    const int64_t item = count * part / parts + piece;
+    if (item < count * (part + 1) / parts) body(item);
+  });
 }
 
 }  // namespace plait

@@ -58,7 +58,10 @@ void run_check(const Op& composite, ShapeContext& c) {
   for (const std::optional<Fact>& input : inputs) pointers.push_back(input ? &*input : nullptr);
   const Node node{.op = &composite,
                   .outputs = std::vector<ValueId>(c.attrs()[attr::result_count]),
-                  .attrs = c.attrs()};
+                  .attrs = Attributes(c.attrs())
+                               .erase(attr::facts)
+                               .erase(attr::source_axes)
+                               .erase(attr::result_count)};
   try {
     infer(node, pointers);
   } catch (const Error& error) {

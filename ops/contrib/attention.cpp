@@ -1,6 +1,10 @@
 // Attention with its projection, its quantised form, and MultiHeadAttention.
+#include <cmath>
+
 #include "ops/contrib/families.h"
 #include "ops/contrib/pieces.h"
+#include "ops/nn/cache_write.h"
+#include "ops/nn/fused_attention.h"
 
 namespace plait {
 namespace {
@@ -12,15 +16,22 @@ struct Heads {
   Value v;
   Value padding_mask;
   Value bias;
-  /// How many of the keys come from earlier calls.
-  Dim past_length = 0;
-
-  void prepend_past(Builder& b, const Value& past_k, const Value& past_v) {
-    past_length = past_k.dim(2);
-    k = b.concat({past_k, k}, 2);
-    v = b.concat({past_v, v}, 2);
-  }
+  /// How many of the keys come from earlier calls: an int64 scalar.
+  Value past_length;
+  /// Set if k and v are a cache of fixed size: how many of its steps count.
+  Value used_length;
 };
+
+// The cache after the new steps. With a past length it has a fixed size, and they go there.
+Value extended(Builder& b, const Value& past, const Value& steps, const Value& fixed_start) {
+  const int axis = steps.rank() - 2;
+  if (!fixed_start) return b.concat({past, steps}, axis);
+  return write_cache(b, past, steps, b.expand(fixed_start, Dims{steps.dim(0)}), {}, axis);
+}
+
+Value as_length(Builder& b, const Value& length) {
+  return length ? reshape_to(b, as_type(b, length, DType::Int64), {}) : length;
+}
 
 // Which keys count, as [batch, 1, queries or 1, keys]. A mask either has a flag for each key, or is
 // a vector: each sample's end, and then perhaps each sample's start.
@@ -37,29 +48,40 @@ Value unpadded_keys(Builder& b, const Heads& heads) {
 
 // Padding is not left out but weighed down, so a sample that is all padding gives no NaN.
 Value total_bias(Builder& b, const Heads& heads, const Attributes& attrs) {
-  if (!heads.padding_mask) return heads.bias;
-  const DType dtype = heads.q.dtype();
-  const Value penalty = scalar(b, attrs[attr::mask_filter_value], dtype);
-  return plus_optional(b, b.where(unpadded_keys(b, heads), 0, penalty), heads.bias);
+  const auto fitted = [&](const Value& mask) {
+    return heads.used_length ? fitted_to_keys(b, mask, heads.k.dim(2)) : mask;
+  };
+  if (!heads.padding_mask) return fitted(heads.bias);
+  const Value penalty = scalar(b, attrs[attr::mask_filter_value], heads.q.dtype());
+  return plus_optional(b, fitted(b.where(unpadded_keys(b, heads), 0, penalty)), fitted(heads.bias));
 }
 
 Value attend(Builder& b, const Heads& heads, const Attributes& attrs) {
-  Value keep;
-  if (attrs[attr::unidirectional]) {
-    const Value last_seen = b.add(positions(b, heads.q.dim(2)), heads.past_length);
-    keep = b.less_or_equal(positions(b, heads.k.dim(2)), b.unsqueeze(last_seen, {1}));
-  }
-  return from_heads(
-      b, b.scaled_dot_product_attention(heads.q, heads.k, heads.v, total_bias(b, heads, attrs),
-                                        keep, {.scale = given_scale(attrs)}));
+  attention::Operands operands{heads.q, heads.k, heads.v, total_bias(b, heads, attrs)};
+  if (attrs[attr::unidirectional]) operands.offsets = heads.past_length;
+  operands.lengths = heads.used_length;
+  return from_heads(b, attention::attend(b, operands, with_given_scale({}, attrs)));
+}
+
+// As GPT-NeoX has it: feature i of the first half pairs with that of the second, and they turn by
+// position / 10000^(i / pairs).
+void rotate_queries_and_keys(Builder& b, Heads& heads, const Attributes& attrs) {
+  const int64_t stated = value_or(attrs, attr::rotary_embedding_dim);
+  const int64_t rotated = stated != 0 ? stated : to_shape({heads.q.dim(3)})[0];
+  require(rotated > 0 && !provably_less(heads.q.dim(3), rotated),
+          "rotary_embedding_dim must lie in [1, {}], got {}", heads.q.dim(3), rotated);
+  const Value exponents = positions(b, rotated / 2, DType::Float64) * (-2.0 / rotated);
+  const Value places = b.cast(positions(b, heads.q.dim(2)) + heads.past_length, DType::Float64);
+  const Value angles = b.unsqueeze(places, {0, 2}) * b.exp(exponents * std::log(10000.0));
+  const DType dtype = heads.q.dtype();
+  const Value cos = as_type(b, b.cos(angles), dtype), sin = as_type(b, b.sin(angles), dtype);
+  for (Value* x : {&heads.q, &heads.k})
+    *x = b.rotary_embedding(*x, cos, sin, {}, {.rotary_embedding_dim = rotated});
 }
 
 // `projected` has q, k and v side by side; `past` has the keys and the values stacked.
 Results attend_to_self(Builder& b, const OpCall& c, const Value& projected, const Value& past,
-                       Heads heads) {
-  for (const auto& option : {attr::do_rotary, attr::past_present_share_buffer}) {
-    require(!c.attrs[option], "{} is not supported", option);
-  }
+                       const Value& past_length, Heads heads) {
   require_rank(projected, "x", 3);
   const Ints widths = value_or(c.attrs, attr::qkv_hidden_sizes);
   require(widths.empty() || widths.size() == 3, "qkv_hidden_sizes needs 3 sizes, got {}", widths);
@@ -69,16 +91,29 @@ Results attend_to_self(Builder& b, const OpCall& c, const Value& projected, cons
   heads.q = to_heads(b, parts[0], count);
   heads.k = to_heads(b, parts[1], count);
   heads.v = to_heads(b, parts[2], count);
-  if (past) heads.prepend_past(b, b.gather(past, 0), b.gather(past, 1));
-  const Value y = attend(b, heads, c.attrs);
-  if (c.output_count == 1) return y;
-  return {y, b.concat({b.unsqueeze(heads.k, {0}), b.unsqueeze(heads.v, {0})}, 0)};
+
+  if (past) require_rank(past, "past", 5);
+  const bool is_fixed = past && c.attrs[attr::past_present_share_buffer];
+  require(!is_fixed || past_length, "past_present_share_buffer needs the input past_length");
+  const Value fixed_start = is_fixed ? as_length(b, past_length) : Value();
+  heads.past_length = is_fixed ? fixed_start : size_as(b, past ? past.dim(3) : 0, DType::Int64);
+  if (is_fixed) heads.used_length = fixed_start + heads.k.dim(2);
+  if (c.attrs[attr::do_rotary]) rotate_queries_and_keys(b, heads, c.attrs);
+  if (!past && c.output_count == 1) return attend(b, heads, c.attrs);
+
+  Value present = b.concat({b.unsqueeze(heads.k, {0}), b.unsqueeze(heads.v, {0})}, 0);
+  if (past) {
+    present = extended(b, past, present, fixed_start);
+    heads.k = b.gather(present, 0);
+    heads.v = b.gather(present, 1);
+  }
+  return {attend(b, heads, c.attrs), present};
 }
 
-Results attention(Builder& b, const OpCall& c) {
-  enum { X, Weights, Bias, Mask, Past, AttentionBias };
+Results projecting_attention(Builder& b, const OpCall& c) {
+  enum { X, Weights, Bias, Mask, Past, AttentionBias, PastLength };
   const Value projected = plus_optional(b, b.matmul(c.input(X), c.input(Weights)), c.input(Bias));
-  return attend_to_self(b, c, projected, c.input(Past),
+  return attend_to_self(b, c, projected, c.input(Past), c.input(PastLength),
                         {.padding_mask = c.input(Mask), .bias = c.input(AttentionBias)});
 }
 
@@ -87,7 +122,7 @@ Results quantized_attention(Builder& b, const OpCall& c) {
   const Value projected = b.op(op::microsoft::MatMulIntegerToFloat,
                                {c.input(X), c.input(Weights), c.input(XScale), c.input(WeightScale),
                                 c.input(XZero), c.input(WeightZero), c.input(Bias)});
-  return attend_to_self(b, c, projected, c.input(Past), {.padding_mask = c.input(Mask)});
+  return attend_to_self(b, c, projected, c.input(Past), {}, {.padding_mask = c.input(Mask)});
 }
 
 // q, k and v come apart, or some are packed as [batch, length, heads, parts, depth]. Keys and
@@ -115,18 +150,44 @@ Heads separate_heads(Builder& b, const OpCall& c) {
   return {parts[Q], parts[K], parts[V]};
 }
 
+// In a beam search, `sources` [batch, beams, steps] says whose cache has each step of the past.
+Value along_beams(Builder& b, const Value& cache, const Value& sources, const Value& past_length) {
+  require_rank(sources, "cache_indirection", 3);
+  const Dim beams = sources.dim(1), keys = cache.dim(2);
+  const Value own = b.reshape(positions(b, cache.dim(0)), {-1, 1, 1, 1});
+  const Value beam =
+      reshape_to(b, fitted_to_keys(b, as_type(b, sources, DType::Int64), keys), {cache.dim(0), 1, keys, 1});
+  const Value is_past = b.less(b.unsqueeze(positions(b, keys), {1}), past_length);
+  const Value rows = b.where(is_past, own - b.mod(own, beams) + beam, own);
+  return b.gather_elements(cache, b.expand(rows, cache.shape()), {.axis = 0});
+}
+
 Results multi_head_attention(Builder& b, const OpCall& c) {
-  enum { Mask = 4, AttentionBias, PastKey, PastValue, PastLength };
-  require(std::ssize(c.inputs) <= PastLength, "a cache of fixed size is not supported");
-  require(!c.input(PastKey) == !c.input(PastValue), "past_key and past_value go together");
+  enum { Mask = 4, AttentionBias, PastKey, PastValue, PastLength, Indirection };
+  const Value past = c.input(PastKey);
+  require(!past == !c.input(PastValue), "past_key and past_value go together");
   Heads heads = separate_heads(b, c);
   heads.padding_mask = c.input(Mask);
   heads.bias = c.input(AttentionBias);
-  if (c.input(PastKey)) heads.prepend_past(b, c.input(PastKey), c.input(PastValue));
-  Results results = {attend(b, heads, c.attrs), heads.k, heads.v};
+  if (past) require_rank(past, "past_key", 4);
+  const Value fixed_start = past ? as_length(b, c.input(PastLength)) : Value();
+  heads.past_length = fixed_start ? fixed_start : size_as(b, past ? past.dim(2) : 0, DType::Int64);
+  if (fixed_start) heads.used_length = fixed_start + heads.k.dim(2);
+  if (past) {
+    heads.k = extended(b, past, heads.k, fixed_start);
+    heads.v = extended(b, c.input(PastValue), heads.v, fixed_start);
+  }
+  Results results = {Value(), heads.k, heads.v};
+  if (fixed_start && c.input(Indirection)) {
+    for (Value* cache : {&heads.k, &heads.v})
+      *cache = along_beams(b, *cache, c.input(Indirection), fixed_start);
+  }
+  results[0] = attend(b, heads, c.attrs);
   if (c.output_count > std::ssize(results)) {
-    const Value scores = attention_scores(b, heads.q, heads.k, given_scale(c.attrs));
-    results.push_back(plus_optional(b, scores, total_bias(b, heads, c.attrs)));
+    const attention::Operands operands{heads.q, heads.k, heads.v, total_bias(b, heads, c.attrs)};
+    const Value scores = attention::score_stages(b, operands, with_given_scale({}, c.attrs))[2];
+    const Value used = heads.used_length;
+    results.push_back(used ? b.slice(scores, {0}, b.reshape(used, {1}), {3}) : scores);
   }
   return results;
 }
@@ -134,7 +195,7 @@ Results multi_head_attention(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_contrib_attention(OpRegistry& r) {
-  r.define(op::microsoft::Attention).decompose(attention);
+  r.define(op::microsoft::Attention).decompose(projecting_attention);
   r.define(op::microsoft::QAttention).decompose(quantized_attention);
   r.define(op::microsoft::MultiHeadAttention).decompose(multi_head_attention);
 }

@@ -1,13 +1,12 @@
 // GroupQueryAttention and RotaryEmbedding, the ops of decoder-only language models.
-#include <limits>
-
 #include "ops/contrib/families.h"
 #include "ops/contrib/pieces.h"
+#include "ops/nn/cache_write.h"
+#include "ops/nn/fused_attention.h"
+#include "ops/nn/heads.h"
 
 namespace plait {
 namespace {
-
-constexpr double kNever = -std::numeric_limits<double>::infinity();
 
 int64_t rotated_features(const Value& cos) {
   require_rank(cos, "cos", 2);
@@ -24,19 +23,22 @@ Results rotary_embedding(Builder& b, const OpCall& c) {
   if (places.rank() < 2) places = places + positions(b, x.dim(-2));
   places = b.expand(places, {x.dim(0), x.dim(-2)});
 
-  const int64_t rotated = rotated_features(c.input(Cos));
-  const auto rotate = [&](const Value& heads, const Value& at) -> Value {
-    return b.op(
-        op::RotaryEmbedding, {heads, c.input(Cos), c.input(Sin), at},
-        {{attr::interleaved, c.attrs[attr::interleaved]}, {attr::rotary_embedding_dim, rotated}});
+  // The tables may be wider than the features that are rotated.
+  const int64_t width = rotated_features(c.input(Cos));
+  const int64_t stated = c.attrs[attr::rotary_embedding_dim];
+  const int64_t rotated = stated > 0 ? stated : width;
+  require(rotated <= width, "rotary_embedding_dim is {}, but cos and sin are for {} features",
+          rotated, width);
+  const auto table = [&](int input) {
+    return rotated == width ? c.input(input) : slice_axis(b, c.input(input), 1, 0, rotated / 2);
   };
-  if (x.rank() == 4) return rotate(x, places);
-  // Each token becomes a sample of one step, which needs no transposing.
-  const int64_t given = c.attrs[attr::num_heads];
-  const Dim depth = given > 0 ? x.dim(2) / given : Dim(rotated);
-  const Dim heads = given > 0 ? Dim(given) : x.dim(2) / max(rotated, 1);
-  const Value tokens = reshape_to(b, x, {x.dim(0) * x.dim(1), heads, 1, depth});
-  return reshape_to(b, rotate(tokens, b.reshape(places, {-1, 1})), x.shape());
+  Attributes attrs = {{attr::interleaved, c.attrs[attr::interleaved]},
+                      {attr::rotary_embedding_dim, rotated}};
+  if (x.rank() == 3) {
+    const int64_t given = c.attrs[attr::num_heads];
+    attrs.set(attr::num_heads, given > 0 ? given : to_shape({x.dim(2) / max(width, 1)})[0]);
+  }
+  return b.op(op::RotaryEmbedding, {x, table(Cos), table(Sin), places}, attrs);
 }
 
 enum Input {
@@ -51,93 +53,73 @@ enum Input {
   Sin,
   Positions,
   Bias,
-  Sink
+  Sink,
+  KeyScale,
+  ValueScale,
+  QueryNorm,
+  KeyNorm
 };
 
-// q, k and v as [batch, heads, length, depth]. Without k, q holds all three.
-Results grouped_heads(Builder& b, const OpCall& c) {
-  const int64_t heads = c.attrs[attr::num_heads];
-  const int64_t groups = c.attrs[attr::kv_num_heads];
+// q, k and v as [batch, length, heads * depth]. Without k, q holds all three.
+Results separate_qkv(Builder& b, const OpCall& c, int64_t heads, int64_t groups) {
   require(groups > 0 && heads > 0 && heads % groups == 0,
           "num_heads ({}) must be a multiple of kv_num_heads ({})", heads, groups);
-  if (!c.input(K)) {
-    const Value packed = to_heads(b, c.input(Q), heads + 2 * groups);
-    return b.split(packed, {heads, groups, groups}, {.axis = 1});
+  require_rank(c.input(Q), "q", 3);
+  if (c.input(K)) {
+    require_rank(c.input(K), "k", 3);
+    require_rank(c.input(V), "v", 3);
+    return {c.input(Q), c.input(K), c.input(V)};
   }
-  return {to_heads(b, c.input(Q), heads), to_heads(b, c.input(K), groups),
-          to_heads(b, c.input(V), groups)};
+  const Dim depth = head_depth(c.input(Q).dim(2), heads + 2 * groups);
+  return b.split(c.input(Q), Dims{depth * heads, depth * groups, depth * groups}, {.axis = 2});
 }
 
-// The cache grows to `total` steps if it has fewer, and each sample's new steps go to its `start`.
-Value updated_cache(Builder& b, const Value& past, const Value& steps, const Value& start,
-                    const Value& total) {
-  if (!past) return steps;
-  const Value growth = b.max({total - Dims{past.dim(2)}, 0});
-  const Value cache = b.pad(past, b.concat({Ints{0}, growth}, 0), Value(), {2});
-  return b.tensor_scatter(cache, steps, start);
-}
-
-// [batch or 1, heads or 1, ...] as [batch or 1, groups or 1, heads in a group or 1, ...].
-Value in_groups(Builder& b, const Value& x, int64_t groups) {
-  if (!x) return x;
-  require_rank(x, "attention_bias", 4);
-  const Dim outer = min(x.dim(1), groups);
-  return reshape_to(b, x, {x.dim(0), outer, max(x.dim(1) / groups, 1), x.dim(2), x.dim(3)});
-}
-
-// The variants that ScaledDotProductAttention lacks: capped scores, and a sink, which is one more
-// score in each softmax that has no value to go with it.
-Value attend_by_hand(Builder& b, const OpCall& c, const Results& qkv, const Value& bias,
-                     const Value& keep) {
-  Value scores = attention_scores(b, widen(b, qkv[Q]), widen(b, qkv[K]), given_scale(c.attrs));
-  if (const double cap = c.attrs[attr::softcap]; cap > 0) scores = b.tanh(scores / cap) * cap;
-  scores = b.where(keep, plus_optional(b, scores, widen(b, bias)), kNever);
-  Value sink;
-  if (c.attrs[attr::smooth_softmax] == 1) sink = scalar(b, 0, scores.dtype());
-  if (c.input(Sink)) sink = b.reshape(widen(b, c.input(Sink)), {qkv[Q].dim(1), -1, 1, 1});
-  Value weights = b.softmax(scores);
-  if (sink) weights = weights * b.sigmoid(b.reduce_log_sum_exp(scores, {-1}) - sink);
-  return as_type(b, b.matmul(weights, widen(b, qkv[V])), qkv[Q].dtype());
+// Queries or keys, with each head normalised and rotated if that is asked for.
+Value encoded(Builder& b, const OpCall& c, Value x, int64_t heads, const Value& norm_weight,
+              const Value& places) {
+  if (norm_weight) {
+    x = merge_heads(b, b.rms_normalization(split_heads(b, x, heads), norm_weight,
+                                           {.epsilon = c.attrs[attr::qk_norm_epsilon]}));
+  }
+  if (!c.attrs[attr::do_rotary]) return x;
+  return b.op(op::microsoft::RotaryEmbedding, {x, places, c.input(Cos), c.input(Sin)},
+              {{attr::interleaved, c.attrs[attr::rotary_interleaved]}, {attr::num_heads, heads}});
 }
 
 Results group_query_attention(Builder& b, const OpCall& c) {
   require(c.attrs[attr::k_quant_type] == "NONE" && c.attrs[attr::v_quant_type] == "NONE",
           "a quantised cache is not supported");
-  Results qkv = grouped_heads(b, c);
-  const Dims shape = qkv[Q].shape();
-  const Dim length = shape[2];
+  require(!c.input(PastKey) == !c.input(PastValue), "past_key and past_value go together");
+  const int64_t heads = c.attrs[attr::num_heads], groups = c.attrs[attr::kv_num_heads];
+  const Results qkv = separate_qkv(b, c, heads, groups);
+  const Dim batch = qkv[Q].dim(0), length = qkv[Q].dim(1);
+
   // A first call, whose steps are all there are, starts at 0 even for a sample that is padded.
   const Value total = b.reshape(as_type(b, c.input(TotalLength), DType::Int64), {1});
-  const Value ends = b.reshape(as_type(b, c.input(LastPositions), DType::Int64), {shape[0]}) + 1;
-  const Value start = b.where(b.equal(total, length), 0, ends - length);
-  const Value places = b.unsqueeze(start, {1}) + positions(b, length);
+  const Value ends = reshape_to(b, as_type(b, c.input(LastPositions), DType::Int64), {batch}) + 1;
+  const Value starts = b.where(b.equal(total, length), 0, ends - length);
+  const Value places =
+      c.input(Positions) ? c.input(Positions) : b.unsqueeze(starts, {1}) + positions(b, length);
+  const auto cached = [&](const Value& past, const Value& packed) {
+    const Value steps = to_heads(b, packed, groups);
+    if (past) require_rank(past, "the past", 4);
+    return past && past.dim(2) != 0 ? write_cache(b, past, steps, starts, total, 2) : steps;
+  };
+  attention::Operands operands{
+      .q = to_heads(b, encoded(b, c, qkv[Q], heads, c.input(QueryNorm), places), heads),
+      .k = cached(c.input(PastKey), encoded(b, c, qkv[K], groups, c.input(KeyNorm), places)),
+      .v = cached(c.input(PastValue), qkv[V]),
+      .offsets = reshape_to(b, starts, {batch, 1, 1, 1})};
 
-  if (c.attrs[attr::do_rotary]) {
-    const Attributes attrs = {{attr::interleaved, c.attrs[attr::rotary_interleaved]}};
-    const Value angles = c.input(Positions) ? c.input(Positions) : places;
-    for (const Input i : {Q, K}) {
-      qkv[i] =
-          b.op(op::microsoft::RotaryEmbedding, {qkv[i], angles, c.input(Cos), c.input(Sin)}, attrs);
-    }
-  }
-  const Value keys = updated_cache(b, c.input(PastKey), qkv[K], start, total);
-  const Value values = updated_cache(b, c.input(PastValue), qkv[V], start, total);
-  const int64_t groups = c.attrs[attr::kv_num_heads];
-  qkv = {in_groups(b, qkv[Q], groups), b.unsqueeze(b.slice(keys, {0}, total, {2}), {2}),
-         b.unsqueeze(b.slice(values, {0}, total, {2}), {2})};
-
-  const Value age = b.unsqueeze(places, {1, 2, 4}) - positions(b, qkv[K].dim(3));
-  Value keep = b.greater_or_equal(age, 0);
-  if (const int64_t window = c.attrs[attr::local_window_size]; window > 0) {
-    keep = b.logical_and(keep, b.less(age, window));
-  }
-  const Value bias = in_groups(b, c.input(Bias), groups);
-  const bool is_plain =
-      c.attrs[attr::softcap] <= 0 && c.attrs[attr::smooth_softmax] != 1 && !c.input(Sink);
-  const Value y = is_plain ? b.scaled_dot_product_attention(qkv[Q], qkv[K], qkv[V], bias, keep,
-                                                            {.scale = given_scale(c.attrs)})
-                           : attend_by_hand(b, c, qkv, bias, keep);
-  return {from_heads(b, reshape_to(b, y, shape)), keys, values};
+  if (c.input(Bias)) require_rank(c.input(Bias), "attention_bias", 4);
+  operands.bias = fitted_to_keys(b, c.input(Bias), operands.k.dim(2));
+  if (c.attrs[attr::smooth_softmax] == 1) operands.sink = scalar(b, 0, qkv[Q].dtype());
+  if (c.input(Sink)) operands.sink = reshape_to(b, c.input(Sink), {heads, 1, 1});
+  const Attributes attrs = {{attr::grouped, true},
+                            {attr::softcap, c.attrs[attr::softcap]},
+                            {attr::local_window_size, c.attrs[attr::local_window_size]}};
+  const Value y = attention::attend(b, operands, with_given_scale(attrs, c.attrs));
+  return {from_heads(b, y), operands.k, operands.v};
 }
 
 }  // namespace

@@ -31,14 +31,14 @@ Value from_heads(Builder& b, const Value& x) {
   return merge_heads(b, b.transpose(x, {0, 2, 1, 3}));
 }
 
-std::optional<double> given_scale(const Attributes& attrs) {
-  if (attrs[attr::scale] == 0) return std::nullopt;
-  return attrs[attr::scale];
+Attributes with_given_scale(Attributes attrs, const Attributes& given) {
+  if (given[attr::scale] != 0) attrs.set(attr::scale, given[attr::scale]);
+  return attrs;
 }
 
-Value attention_scores(Builder& b, const Value& q, const Value& k, std::optional<double> scale) {
-  const Value products = b.matmul(q, swap_axes(b, k, -2, -1));
-  return scale ? products * *scale : products / b.sqrt(size_as(b, q.dim(-1), q.dtype()));
+Value fitted_to_keys(Builder& b, const Value& mask, const Dim& keys) {
+  if (!mask || mask.dim(-1) == keys) return mask;
+  return b.pad(mask, {0, keys - mask.dim(-1)}, Value(), {-1});
 }
 
 }  // namespace plait

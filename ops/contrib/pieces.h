@@ -15,9 +15,9 @@ Attributes attributes_for(std::string_view op, const Attributes& attrs);
 /// From [batch, length, heads * depth] to [batch, heads, length, depth], and back.
 Value to_heads(Builder& b, const Value& x, int64_t heads);
 Value from_heads(Builder& b, const Value& x);
-/// The attribute "scale", where 0 stands for the usual 1 / sqrt(depth).
-std::optional<double> given_scale(const Attributes& attrs);
-/// scale * q @ k^T, for those variants of attention that need to see it.
-Value attention_scores(Builder& b, const Value& q, const Value& k, std::optional<double> scale);
+/// FusedAttention's attributes, with the node's scale unless that is 0, for 1 / sqrt(depth).
+Attributes with_given_scale(Attributes attrs, const Attributes& given);
+/// A mask or bias, which may be absent, cut or lengthened to a cache that has room to spare.
+Value fitted_to_keys(Builder& b, const Value& mask, const Dim& keys);
 
 }  // namespace plait

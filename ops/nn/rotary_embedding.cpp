@@ -1,4 +1,5 @@
 // RotaryEmbedding: each pair of features is a complex number, multiplied by cos + i sin.
+#include "ops/differentiate_parts.h"
 #include "ops/nn/families.h"
 #include "ops/nn/formulas.h"
 #include "ops/nn/heads.h"
@@ -55,10 +56,19 @@ Results decompose_rotary_embedding(Builder& b, const OpCall& c) {
   return as_type(b, reshape_to(b, y, shape), c.input(X).dtype());
 }
 
+// The gradient turns back by the same angles.
+void rotary_embedding_gradient(Builder& b, GradContext& g) {
+  if (g.wants(Cos) || g.wants(Sin)) throw DifferentiateParts();
+  const auto rows = [&](Input table) {
+    return g.input(Positions) ? b.gather(g.input(table), g.input(Positions)) : g.input(table);
+  };
+  g.set(X, b.op(op::RotaryEmbedding, {g.output_grad(), rows(Cos), b.neg(rows(Sin))}, g.attrs()));
+}
+
 }  // namespace
 
 void register_rotary_embedding(OpRegistry& r) {
-  r.define(op::RotaryEmbedding).decompose(decompose_rotary_embedding);
+  r.define(op::RotaryEmbedding).decompose(decompose_rotary_embedding).gradient(rotary_embedding_gradient);
 }
 
 }  // namespace plait

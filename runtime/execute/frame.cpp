@@ -13,6 +13,8 @@ namespace plait {
 namespace {
 
 constexpr size_t kMaxBindings = 32;
+// As around the If of a merged decoder, whose branches have bindings of their own.
+constexpr size_t kFewSteps = 4;
 // A guess at the small blocks that a loop keeps of each iteration, which are not counted singly.
 constexpr size_t kKeptPerIteration = 1024;
 constexpr size_t kMaxSpareBytes = size_t{256} << 20;
@@ -61,13 +63,34 @@ std::byte* Frame::Workspace::reserve(size_t bytes) {
 Binding& Frame::binding_for(std::span<const Tensor* const> inputs) {
   key_.clear();
   for (const Tensor* input : inputs) Binding::append_key(key_, input);
-  const auto found = std::ranges::find(bindings_, key_, &Binding::key);
-  if (found == bindings_.end()) {
-    if (bindings_.size() == kMaxBindings) bindings_.pop_back();
-    return bindings_.emplace_front(plan_, inputs);
+  const auto serves = [&](const Binding& binding) { return binding.serves(key_); };
+  const auto found = std::ranges::find_if(bindings_, serves);
+  if (found != bindings_.end()) {
+    bindings_.splice(bindings_.begin(), bindings_, found);
+    return *found;
   }
-  bindings_.splice(bindings_.begin(), bindings_, found);
-  return *found;
+  if (bindings_.size() == kMaxBindings) bindings_.pop_back();
+  if (!bind_for_growth(inputs)) bindings_.emplace_front(plan_, inputs);
+  return bindings_.front();
+}
+
+// When the same sizes have grown for the second time running, one binding takes all that follow.
+// That pays only if most steps do not depend on them.
+bool Frame::bind_for_growth(std::span<const Tensor* const> inputs) {
+  if (bindings_.size() < 2 || plan_.backend->home() != Placement::Host) return false;
+  const Binding &last = bindings_.front(), &before = *std::next(bindings_.begin());
+  if (!last.growth.empty() || !before.growth.empty()) return false;
+  const std::vector<bool> growth = growth_between(last.key, key_, inputs);
+  if (growth.empty() || growth == futile_growth_ ||
+      growth != growth_between(before.key, last.key, inputs)) {
+    return false;
+  }
+  const Binding& binding = bindings_.emplace_front(plan_, inputs, growth);
+  const auto open = std::ranges::count(binding.steps, BoundStep::Mode::Open, &BoundStep::mode);
+  if (2 * open <= std::ssize(binding.steps) || binding.steps.size() <= kFewSteps) return true;
+  futile_growth_ = growth;
+  bindings_.pop_front();
+  return false;
 }
 
 void Frame::run(std::span<const Tensor* const> inputs,
@@ -83,7 +106,7 @@ Binding& Frame::start(std::span<const Tensor* const> inputs,
   Binding& binding = binding_for(inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
     Tensor& slot = binding.slots[plan_.inputs[i]];
-    if (inputs[i]->kind() != Kind::Tensor) slot = *inputs[i];
+    if (inputs[i]->kind() != Kind::Tensor || !binding.growth.empty()) slot = *inputs[i];
     TensorStorage::data(slot) = const_cast<void*>(inputs[i]->raw());
     TensorStorage::owner(slot) = i < owners.size() ? std::move(owners[i]) : nullptr;
   }
@@ -164,6 +187,8 @@ void Frame::allocate_output(Tensor& output, const Step&) {
 // stands for as long as those stay the same.
 void Frame::update_open_shapes(BoundStep& bound) {
   const Step& step = *bound.step;
+  // The branch that is taken checks its own shapes.
+  if (step.node.op->is(op::If) && !bound.latest.empty() && bound.inputs[0]->size() == 1) return;
   key_.clear();
   for (const Tensor* input : bound.inputs) Binding::append_key(key_, input);
   const bool same_shapes = !bound.latest.empty() && key_ == bound.latest_key;

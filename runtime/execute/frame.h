@@ -53,6 +53,7 @@ class Frame : protected KernelHost {
   };
 
   Binding& binding_for(std::span<const Tensor* const> inputs);
+  bool bind_for_growth(std::span<const Tensor* const> inputs);
   void run_step(BoundStep& bound, std::byte* arena, std::span<Tensor> results);
   void place(Tensor& output, const Allocation& allocation, const Step& step, std::byte* arena,
              std::span<Tensor> results);
@@ -66,6 +67,7 @@ class Frame : protected KernelHost {
   std::list<Binding> bindings_;
   Workspace arena_, scratch_;
   Ints key_;
+  std::vector<bool> futile_growth_;
 };
 
 }  // namespace plait

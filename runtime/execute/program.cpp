@@ -8,6 +8,7 @@
 #include "builder/scope.h"
 #include "ir/storage.h"
 #include "patterns/folding_allowance.h"
+#include "plait/op/kernel_context.h"
 #include "runtime/backend/device.h"
 #include "runtime/execute/executor.h"
 
@@ -18,7 +19,47 @@ void require_on_host(const Tensor& tensor) {
   require(!tensor.is_cuda(), "{} needs device=\"cuda\", but this runs on the CPU", tensor);
 }
 
+// The buffers that are inputs too. A run would write to one while it still reads it. So it gets the
+// input as a donated one instead, and the result is copied unless it has ended up there.
+class SharedBuffers {
+ public:
+  SharedBuffers(std::span<const Tensor* const> inputs, std::span<Tensor> outputs,
+                std::vector<std::shared_ptr<const void>>& owners) {
+    for (Tensor& output : outputs) {
+      for (size_t i = 0; output.kind() == Kind::Tensor && i < inputs.size(); ++i) {
+        if (!is_same_array(output, *inputs[i])) continue;
+        owners.resize(inputs.size());
+        owners[i] = std::make_shared<char>();
+        buffers_.emplace_back(&output, std::exchange(output, {}));
+      }
+    }
+  }
+
+  void deliver(std::span<Tensor> outputs) {
+    for (auto& [result, buffer] : buffers_) {
+      for (Tensor& other : outputs) {
+        if (&other != result && other.kind() == Kind::Tensor && other.raw() == buffer.raw())
+          other = other.clone();
+      }
+    }
+    for (auto& [result, buffer] : buffers_) {
+      require(result->dtype() == buffer.dtype() && result->shape() == buffer.shape(),
+              "the buffer that an output shares with an input must be {}, got {}", *result, buffer);
+      copy_elements(*result, buffer);
+      *result = std::move(buffer);
+    }
+  }
+
+ private:
+  std::vector<std::pair<Tensor*, Tensor>> buffers_;
+};
+
 }  // namespace
+
+bool is_same_array(const Tensor& a, const Tensor& b) {
+  return a.kind() == Kind::Tensor && b.kind() == Kind::Tensor && a.raw() == b.raw() &&
+         !a.is_cuda() && a.size() > 0 && a.dtype() == b.dtype() && a.shape() == b.shape();
+}
 
 Graph specialize(const Graph& original, const SessionOptions& options, const Strings& fed) {
   Graph graph = separate_symbols(original);
@@ -86,8 +127,10 @@ void Program::run(std::span<const Tensor* const> inputs, std::span<Tensor> outpu
   made.clear();
   for (const Tensor& output : outputs) made.push_back(output.kind() == Kind::None);
 
+  SharedBuffers shared(inputs, outputs, owners);
   const ThreadLimit limit(threads_);
   executor_->run(inputs, owners, outputs, observer);
+  shared.deliver(outputs);
 
   // The caller may write to a result, so none may share memory with a weight or another result.
   for (size_t i = 0; i < outputs.size(); ++i) {

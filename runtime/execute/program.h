@@ -30,6 +30,9 @@ using StepObserver = std::function<void(const StepReport&)>;
 /// in `fed`; the outputs are those that the options ask for; and symbols are separated.
 Graph specialize(const Graph& graph, const SessionOptions& options, const Strings& fed = {});
 
+/// Whether the two are one tensor in the host's memory, with some elements.
+bool is_same_array(const Tensor& a, const Tensor& b);
+
 /// A graph, lowered and planned. Session and Trainer wrap it; any number of threads may run it.
 class Program {
  public:
@@ -40,7 +43,8 @@ class Program {
 
   /// Takes the graph's inputs in order, which must fit their types. An empty Tensor() in `outputs`
   /// is replaced by the result, on the host unless it is result_on_device(); any other is the
-  /// buffer for it. Of results that would share memory, all but the last are copies.
+  /// buffer for it. Of results that would share memory, all but the last are copies. A buffer may be
+  /// the same array as an input, which is then updated in place as far as the graph allows.
   void run(std::span<const Tensor* const> inputs, std::span<Tensor> outputs,
            const StepObserver* observer = nullptr) const;
 

@@ -4,6 +4,7 @@
 
 #include "builder/inference.h"
 #include "ir/storage.h"
+#include "ir/survey.h"
 #include "runtime/plan/arena_layout.h"
 
 namespace plait {
@@ -20,6 +21,11 @@ constexpr int kNoBuffer = -1;
 
 Tensor shape_only(const Fact& fact) {
   return Tensor::borrow(fact.dtype, to_shape(*fact.shape), nullptr);
+}
+
+// Whether no size depends on data.
+bool is_described(const Fact* fact) {
+  return fact->shape && std::ranges::none_of(*fact->shape, &Dim::is_unknown);
 }
 
 class Binder {
@@ -39,10 +45,16 @@ class Binder {
       fix(constant.slot, constant.fact);
       if (constant.on_device.is_cuda()) binding_.slots[constant.slot] = constant.on_device;
     }
+    const Dim grown("grown");
+    size_t entry = 0;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const ValueId slot = plan_.inputs[i];
       facts_[slot] = type_of(*inputs[i]);
       if (inputs[i]->kind() == Kind::Tensor) binding_.slots[slot] = shape_only(facts_[slot]);
+      ++entry;
+      for (int axis = 0; axis < inputs[i]->rank() && !binding_.growth.empty(); ++axis, ++entry) {
+        if (binding_.growth[entry]) (*facts_[slot].shape)[axis] = grown + binding_.key[entry];
+      }
       may_own_[slot] = true;
       TensorStorage::is_cuda(binding_.slots[slot]) = inputs[i]->is_cuda();
       placements_[slot] = inputs[i]->is_cuda() ? Placement::Device : Placement::Host;
@@ -68,6 +80,9 @@ class Binder {
     arguments_.clear();
     for (const ValueId slot : node.inputs)
       arguments_.push_back(slot == kAbsent ? nullptr : &facts_[slot]);
+    // Sizes that grow by one amount, and have passed a check twice, go on agreeing.
+    if (!binding_.growth.empty() && is_check(node) && std::ranges::all_of(arguments_, is_described))
+      return;
     std::vector<Fact> results = infer(node, arguments_);
 
     const auto known = [](const Fact& fact) { return fact.value.has_value(); };
@@ -244,10 +259,42 @@ class Binder {
 
 }  // namespace
 
-Binding::Binding(const Plan& plan, std::span<const Tensor* const> inputs)
-    : slots(plan.slot_count), is_fixed(plan.slot_count) {
+Binding::Binding(const Plan& plan, std::span<const Tensor* const> inputs, std::vector<bool> growing)
+    : growth(std::move(growing)), slots(plan.slot_count), is_fixed(plan.slot_count) {
   for (const Tensor* input : inputs) append_key(key, input);
+  int64_t least = INT64_MAX;
+  for (size_t i = 0; i < growth.size(); ++i) least = growth[i] ? std::min(least, key[i]) : least;
+  for (size_t i = 0; i < growth.size(); ++i) key[i] -= growth[i] ? least : 0;
   Binder(plan, *this).bind(inputs);
+}
+
+bool Binding::serves(const Ints& other) const {
+  if (growth.empty() || other.size() != key.size()) return other == key;
+  const size_t first = std::ranges::find(growth, true) - growth.begin();
+  const int64_t grown = other[first] - key[first];
+  for (size_t i = 0; i < key.size(); ++i) {
+    if (other[i] != key[i] + (growth[i] ? grown : 0)) return false;
+  }
+  return true;
+}
+
+std::vector<bool> growth_between(const Ints& earlier, const Ints& later,
+                                 std::span<const Tensor* const> inputs) {
+  if (earlier.size() != later.size()) return {};
+  std::vector<bool> growth(later.size());
+  int64_t amount = 0;
+  size_t entry = 0;
+  for (const Tensor* input : inputs) {
+    for (int axis = -1; axis < input->rank(); ++axis, ++entry) {
+      const int64_t change = later[entry] - earlier[entry];
+      if (change == 0) continue;
+      const bool is_size = axis >= 0 && input->kind() == Kind::Tensor;
+      if (!is_size || change < 0 || change != (amount ? amount : change)) return {};
+      amount = change;
+      growth[entry] = true;
+    }
+  }
+  return amount ? growth : std::vector<bool>();
 }
 
 void Binding::append_key(Ints& key, const Tensor* tensor) {

@@ -56,12 +56,19 @@ struct BoundStep {
 
 /// Belongs to one run at a time.
 struct Binding {
-  Binding(const Plan& plan, std::span<const Tensor* const> inputs);
+  /// `growth` is empty, or flags the entries of the key that grow together from run to run, as the
+  /// lengths of a cache and its mask do. The binding then serves them all: a step that depends on
+  /// them is open, and the others are placed once.
+  Binding(const Plan& plan, std::span<const Tensor* const> inputs, std::vector<bool> growth = {});
+
+  bool serves(const Ints& other_key) const;
 
   /// Appends what distinguishes a tensor's type and shape.
   static void append_key(Ints& key, const Tensor* tensor);
 
+  /// With the growing sizes counted down until the least is 0.
   Ints key;
+  std::vector<bool> growth;
   std::vector<Tensor> slots;
   /// Which slots hold a value that is the same on every run.
   std::vector<bool> is_fixed;
@@ -80,6 +87,10 @@ struct Binding {
   /// The most recently used comes first.
   std::list<Recorded> recordings;
 };
+
+/// The sizes by which the second key exceeds the first, if it does so by one amount. Else empty.
+std::vector<bool> growth_between(const Ints& earlier, const Ints& later,
+                                 std::span<const Tensor* const> inputs);
 
 /// The positions of the inputs whose buffer an output may take: they allow it, and are read no
 /// more.

@@ -1,9 +1,9 @@
 #include "runtime/session/carried_state.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "builder/replay.h"
-#include "ir/storage.h"
 #include "plait/op/check.h"
 #include "runtime/backend/device.h"
 
@@ -40,17 +40,6 @@ std::optional<int64_t> fed_size(const Dim& dim, const std::vector<Port>& inputs,
   return std::nullopt;
 }
 
-// Of results that share memory, a Program copies all but the last. A cache must not be among those,
-// since a copy has no room to grow.
-void put_caches_last(Graph& graph, std::vector<Feedback>& feedbacks) {
-  const auto is_plain = [](const Feedback& feedback) { return !feedback.growing_axis; };
-  const auto carried = std::span(graph.outputs).last(feedbacks.size());
-  std::ranges::stable_partition(carried, [&](const Graph::Output& output) {
-    return is_plain(*std::ranges::find(feedbacks, output.name, &Feedback::output));
-  });
-  std::ranges::stable_partition(feedbacks, is_plain);
-}
-
 }  // namespace
 
 CarriedState::CarriedState(const Model& model, const SessionOptions& options)
@@ -67,7 +56,7 @@ CarriedState::CarriedState(const Model& model, const SessionOptions& options)
     require(may_follow(given, wanted),
             "the output '{}' ({}) cannot be fed back to the input '{}' ({})", output, given, input,
             wanted);
-    feedbacks_.push_back({output, input, position, graph.inputs[position].fallback.has_value()});
+    feedbacks_.push_back({output, input, position, graph.inputs[position].fallback.has_value(), given});
   }
   for (const std::string& name : options.outputs)
     outputs_.push_back({name, graph.fact(graph.find(name))});
@@ -81,27 +70,32 @@ Model CarriedState::wrap(const Model& model, const SessionOptions& options) {
   for (const Port& port : outputs_) graph.outputs.push_back({port.name, graph.find(port.name)});
   for (const Feedback& feedback : feedbacks_)
     graph.outputs.push_back({feedback.output, graph.find(feedback.output)});
-  if (options.optimize && options.device == "cpu") {
+  if (options.optimize && options.device == "cpu")
     graph = with_growing_caches(std::move(graph), feedbacks_, options.disabled_patterns);
-    put_caches_last(graph, feedbacks_);
-  }
   return model_of(std::move(graph));
 }
 
-// Zeros. An open size is that of the fed dimension of the same name, or else 0.
+// Zeros. An open size is that of the fed dimension of the same name, or else 0. Where the tensor is
+// empty in any case, as a cache is, its other open sizes are those that the output will have.
 Tensor CarriedState::first_value(const Feedback& feedback, std::span<const Tensor> feeds) const {
   const Type& type = inputs()[feedback.position].type;
   if (type.optional) return {};
   if (type.kind == Kind::Sequence) return Tensor::sequence(type.dtype, {});
   require(type.kind == Kind::Tensor && type.shape, "input '{}' ({}) must be fed in the first run",
           feedback.input, type);
-  Shape shape;
+  const auto size_of_dim = [&](const Dim& dim) {
+    return dim.is_constant() ? dim.value() : fed_size(dim, inputs(), feeds);
+  };
+  Shape shape, as_output;
   for (const Dim& dim : *type.shape) {
-    const bool grows = std::ssize(shape) == feedback.growing_axis;
-    const int64_t open_size = grows ? 0 : fed_size(dim, inputs(), feeds).value_or(0);
-    shape.push_back(dim.is_constant() ? dim.value() : open_size);
+    const size_t axis = shape.size();
+    const bool grows = std::cmp_equal(axis, feedback.growing_axis.value_or(-1)) && !dim.is_constant();
+    std::optional<int64_t> size = grows ? 0 : size_of_dim(dim);
+    shape.push_back(size.value_or(0));
+    if (!size && feedback.output_type.shape) size = size_of_dim((*feedback.output_type.shape)[axis]);
+    as_output.push_back(size.value_or(0));
   }
-  return {type.dtype, shape};
+  return {type.dtype, std::ranges::count(as_output, 0) ? as_output : shape};
 }
 
 void CarriedState::run(std::span<const Tensor> feeds, std::span<Tensor> results, Run run_model) {
@@ -115,24 +109,29 @@ void CarriedState::run(std::span<const Tensor> feeds, std::span<Tensor> results,
     Tensor& argument = arguments[feedback.position];
     const bool is_fed = argument.kind() != Kind::None;
     if (!is_fed && !values_.empty()) {
+      if (feedback.growing_axis) buffers_.make_room(values_[i]);
       argument = values_[i];
       continue;
     }
     if (!is_fed && !feedback.has_default) argument = first_value(feedback, feeds);
-    if (feedback.growing_axis) argument = to_stored(argument.to_host(), *feedback.growing_axis);
+    if (feedback.growing_axis)
+      argument = to_stored(argument.to_host(), *feedback.growing_axis, buffers_);
   }
   std::vector<Tensor> all(results.begin(), results.end());
   all.resize(results.size() + feedbacks_.size(), on_device_ ? result_on_device() : Tensor());
-  run_model(arguments, all);
-
-  std::move(all.begin(), all.begin() + std::ssize(results), results.begin());
-  values_.assign(all.begin() + std::ssize(results), all.end());
-  // A cache that has grown in place takes over the memory of its past.
-  for (size_t i = 0; i < feedbacks_.size(); ++i) {
-    const Tensor& past = arguments[feedbacks_[i].position];
-    if (values_[i].raw() == past.raw())
-      TensorStorage::owner(values_[i]) = TensorStorage::owner(past);
+  try {
+    CacheBuffers::Transaction transaction(buffers_);
+    run_model(arguments, all);
+    transaction.commit();
+  } catch (...) {
+    buffers_.keep_only(values_);
+    throw;
   }
+
+  const auto carried = all.begin() + std::ssize(results);
+  std::move(all.begin(), carried, results.begin());
+  values_.assign(std::move_iterator(carried), std::move_iterator(all.end()));
+  buffers_.keep_only(values_);
 }
 
 NamedTensors CarriedState::values() const {
@@ -149,6 +148,7 @@ NamedTensors CarriedState::values() const {
 void CarriedState::reset() {
   const std::lock_guard lock(mutex_);
   values_.clear();
+  buffers_.keep_only({});
 }
 
 }  // namespace plait

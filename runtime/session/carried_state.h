@@ -37,6 +37,7 @@ class CarriedState {
   std::vector<Feedback> feedbacks_;
   /// Empty before the first run.
   std::vector<Tensor> values_;
+  CacheBuffers buffers_;
   mutable Mutex mutex_;
 };
 

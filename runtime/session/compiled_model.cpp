@@ -18,6 +18,18 @@ bool overlap(const Tensor& a, const Tensor& b) {
   return std::max(first, second) < std::min(first + a.bytes(), second + b.bytes());
 }
 
+// Whether the output is a cache of fixed size, and the input its past.
+bool is_cache_of(const Graph& graph, ValueId output, ValueId input) {
+  const int producer = graph.values[output].producer;
+  if (producer == kNoNode) return false;
+  const Node& node = graph.nodes[producer];
+  const auto is = [&](OpHandle op) { return node.op->is(op); };
+  const bool is_attention = is(op::microsoft::GroupQueryAttention) ||
+                            is(op::microsoft::MultiHeadAttention) || is(op::microsoft::Attention);
+  return (is(op::TensorScatter) || (is_attention && output != node.outputs[0])) &&
+         std::ranges::count(node.inputs, input);
+}
+
 }  // namespace
 
 CompiledModel::CompiledModel(Model model, const SessionOptions& options)
@@ -26,7 +38,14 @@ CompiledModel::CompiledModel(Model model, const SessionOptions& options)
     outputs_.push_back({name, graph_of(model).fact(graph_of(model).find(name))});
   }
   if (options.outputs.empty()) outputs_ = model.outputs();
-  Graph graph = with_shape_checks(specialize(graph_of(model), options));
+  const Graph& source = graph_of(model);
+  for (size_t k = 0; k < outputs_.size(); ++k) {
+    const auto named = source.names.find(outputs_[k].name);
+    for (size_t i = 0; named != source.names.end() && i < source.inputs.size(); ++i) {
+      if (is_cache_of(source, named->second, source.inputs[i].value)) may_share_.emplace(k, i);
+    }
+  }
+  Graph graph = with_shape_checks(specialize(source, options));
   if (std::ranges::any_of(inputs(), &Port::has_default)) model_ = model;
   model = model_of(nullptr);
   program_ = std::make_shared<Program>(std::move(graph), options);
@@ -63,6 +82,7 @@ void CompiledModel::check_buffers(std::span<const Tensor> feeds, std::span<Tenso
   for (size_t k = 0; k < results.size(); ++k) {
     if (results[k].kind() == Kind::None) continue;
     for (size_t i = 0; i < feeds.size(); ++i) {
+      if (is_same_array(results[k], feeds[i]) && may_share_.contains({k, i})) continue;
       require(!overlap(results[k], feeds[i]), "the buffer for output '{}' overlaps input '{}'",
               outputs_[k].name, inputs()[i].name);
     }

@@ -3,6 +3,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -32,6 +33,8 @@ class CompiledModel {
   SessionOptions options_;
   FeedChecker feeds_;
   std::vector<Port> outputs_;
+  /// The positions of an output and an input that may have one buffer: a cache and its past.
+  std::set<std::pair<size_t, size_t>> may_share_;
   /// Kept only if it may have to be compiled again; else its weights can be let go.
   std::optional<Model> model_;
   std::shared_ptr<const Program> program_;

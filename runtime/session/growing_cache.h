@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "runtime/session/cache_buffers.h"
 
 namespace plait {
 
@@ -17,18 +18,18 @@ struct Feedback {
   /// Where the input is among the model's, and whether the model has a default for it.
   size_t position;
   bool has_default;
-  /// If the output is the input with more along an axis: that axis. Both are then in stored form.
+  Type output_type;
+  /// If the output is the input with new steps along an axis: that axis. Both are then in stored form.
   std::optional<int> growing_axis = {};
 };
 
-/// Finds the outputs that grow, sets their axes, and returns a graph that appends to them. Their
-/// inputs must come from to_stored(), or from the last run. An output that has been appended to in
-/// place does not own its memory, which is still the input's.
+/// Finds the outputs that are their inputs with steps added or replaced, sets their axes, and
+/// returns a graph that writes those steps in place. It must run in a CacheBuffers::Transaction.
 Graph with_growing_caches(Graph graph, std::vector<Feedback>& feedbacks,
                           const Strings& disabled_patterns);
 
 /// Copies, into a buffer with room to grow and back.
-Tensor to_stored(const Tensor& cache, int growing_axis);
+Tensor to_stored(const Tensor& cache, int growing_axis, CacheBuffers& buffers);
 Tensor from_stored(const Tensor& stored, int growing_axis);
 
 }  // namespace plait

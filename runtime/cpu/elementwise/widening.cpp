@@ -91,7 +91,8 @@ void add_widening(Rules& rules) {
       {"compute-in-float32", {op::MatMul, op::Gemm, op::Conv}, multiply_by_narrow_weights});
   rules.fusions.push_back(
       {"compute-in-float32",
-       {op::MatMul, op::Gemm, op::Conv, op::ConvTranspose, op::ScaledDotProductAttention,
+       {op::MatMul, op::Gemm, op::Conv, op::ConvTranspose, op::FusedAttention,
+        op::FusedAttentionGrad, op::RotaryEmbedding,
         op::Softmax, op::LayerNormalization, op::Gelu},
        compute_in_float32});
   rules.fusions.push_back({"compute-in-float32",

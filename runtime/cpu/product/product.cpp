@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/parallel.h"
+#include "base/work_sharing.h"
 #include "ir/axes.h"
 #include "runtime/cpu/product/blocking.h"
 #include "runtime/cpu/simd/matrices.h"
@@ -17,26 +18,6 @@ namespace {
 constexpr int64_t kMultiplicationsPerThread = 150'000;
 // Reading an element of B from memory takes about as long as using it in this many rows.
 constexpr int64_t kRowsPerRead = 8;
-
-// Calls body(part, piece) for each piece of each part. A part belongs to one thread, which keeps
-// its data in that core's cache from one kernel to the next. A thread that finishes its own takes
-// pieces of the others, so that one slow or shared core does not hold up the rest.
-void share_pieces(int parts, int pieces, Callback<int, int> body) {
-  if (pieces == 1) return parallel_tasks(parts, [&](int part) { body(part, 0); });
-  struct alignas(64) Progress {
-    std::atomic<int> next = 0;
-  };
-  std::vector<Progress> progress(parts);
-  parallel_tasks(parts, [&](int own) {
-    for (int turn = 0; turn < parts; ++turn) {
-      const int part = (own + turn) % parts;
-      std::atomic<int>& next = progress[part].next;
-      while (next.load(std::memory_order_relaxed) < pieces) {
-        if (const int piece = next++; piece < pieces) body(part, piece);
-      }
-    }
-  });
-}
 
 // Of the grids of threads, the one whose busiest thread has the least to compute and to read.
 int row_groups(const Product& p, int threads, int64_t panels) {
@@ -75,7 +56,7 @@ void share_among_threads(const PreparedProduct& p) {
   const auto nth = [](int64_t index, int64_t count, int64_t total) {
     return Range{total * index / count, total * (index + 1) / count};
   };
-  share_pieces(threads, pieces, [&](int part, int piece) {
+  share_pieces(threads, pieces, [&](int part, int64_t piece) {
     const int64_t i = part / across, j = part % across;
     const Range rows = cuts_rows ? nth(i * pieces + piece, down * pieces, p.m) : nth(i, down, p.m);
     const Range span =

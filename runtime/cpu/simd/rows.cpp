@@ -101,38 +101,14 @@ void combine(const float* a, float a_factor, const float* b, float centre, float
   });
 }
 
-HWY_INLINE bool softmax_below(Vec top, const float* x, float* y, int64_t count) {
+void softmax(const float* x, float* y, int64_t count) {
+  const Vec top = largest(x, count);
   const float total = sum_of(count, [=](int64_t i, int64_t lanes) HWY_ATTR {
     const Vec e = exp_nonpositive(hn::Sub(load(x + i, lanes), top));
     store(e, y + i, lanes);
     return e;
   });
   normalize(y, 0, 1 / total, nullptr, nullptr, y, count);
-  return !std::isnan(total);
-}
-
-bool softmax(const float* x, float* y, int64_t count) {
-  return softmax_below(largest(x, count), x, y, count);
-}
-
-bool masked_softmax(float* x, const bool* keep, float fill, const float* bias, int64_t count) {
-  const hn::Rebind<uint8_t, Tag> bytes;
-  Vec top = splat(-INFINITY);
-  for_each_vector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
-    Vec value = load(x + i, lanes);
-    if (keep) {
-      const auto* from = reinterpret_cast<const uint8_t*>(keep + i);
-      const auto flags = hn::PromoteTo(
-          kIntTag, lanes == kLanes ? hn::LoadU(bytes, from) : hn::LoadN(bytes, from, lanes));
-      value = hn::IfThenElse(hn::RebindMask(kTag, hn::Eq(flags, hn::Zero(kIntTag))), splat(fill),
-                             value);
-    }
-    if (bias) value = hn::Add(value, load(bias + i, lanes));
-    store(value, x + i, lanes);
-    top =
-        hn::Max(top, lanes == kLanes ? value : hn::IfThenElse(hn::FirstN(kTag, lanes), value, top));
-  });
-  return softmax_below(hn::MaxOfLanes(kTag, top), x, x, count);
 }
 
 void log_softmax(const float* x, float* y, int64_t count) {
@@ -161,10 +137,7 @@ PLAIT_DISPATCH(float, centered_dot,
 PLAIT_DISPATCH(void, sum_columns,
                (const float* x, int64_t stride, int64_t rows, int64_t columns, float* y),
                (x, stride, rows, columns, y))
-PLAIT_DISPATCH(bool, softmax, (const float* x, float* y, int64_t count), (x, y, count))
-PLAIT_DISPATCH(bool, masked_softmax,
-               (float* x, const bool* keep, float fill, const float* bias, int64_t count),
-               (x, keep, fill, bias, count))
+PLAIT_DISPATCH(void, softmax, (const float* x, float* y, int64_t count), (x, y, count))
 PLAIT_DISPATCH(void, log_softmax, (const float* x, float* y, int64_t count), (x, y, count))
 PLAIT_DISPATCH(void, normalize,
                (const float* x, float centre, float factor, const float* scale, const float* bias,

@@ -11,10 +11,8 @@ float centered_dot(const float* a, float a_centre, const float* b, float b_centr
 /// y[j] = the sum of x[i * stride + j] over the rows i.
 void sum_columns(const float* x, int64_t stride, int64_t rows, int64_t columns, float* y);
 
-/// y may be x. Returns false if the result is NaN: x holds NaN or +inf, or nothing but -inf.
-bool softmax(const float* x, float* y, int64_t count);
-/// The softmax, in place, of where(keep, x, fill) + bias. Either of keep and bias may be null.
-bool masked_softmax(float* x, const bool* keep, float fill, const float* bias, int64_t count);
+/// y may be x.
+void softmax(const float* x, float* y, int64_t count);
 void log_softmax(const float* x, float* y, int64_t count);
 
 /// y = (x - centre) * factor * scale + bias. Either of scale and bias may be null.

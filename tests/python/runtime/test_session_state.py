@@ -64,7 +64,7 @@ def test_no_step_but_the_append_writes_the_whole_cache(form, tmp_path):
         for e in events
         if any(f"101, {WIDTH}]" in o or "[101," in o for o in e["args"]["outputs"])
     ]
-    assert whole == ["AppendToCache"] * 2
+    assert whole == ["WriteStoredCache"] * 2
 
 
 def test_feeding_the_state_replaces_it_and_is_not_written_to():

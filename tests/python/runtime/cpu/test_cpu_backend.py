@@ -200,7 +200,7 @@ def test_attention(seed):
     y = g.b.scaled_dot_product_attention(
         heads(queries), heads(keys, shared), heads(keys, shared), bias, keep, nan_to_zero=seed % 2
     )
-    assert g.check(g.b.transpose(y, [0, 2, 1, 3]))["cpu.Attention"] == 1
+    assert g.check(g.b.transpose(y, [0, 2, 1, 3]))["cpu.FlashAttention"] == 1
 
 
 @pytest.mark.parametrize("rows", [2, 60])
@@ -209,7 +209,7 @@ def test_a_mask_broadcasts_one_query_that_is_read_through_a_transpose(rows):
     query = g.b.transpose(g.input(17, 3, 1), [1, 2, 0])
     keys, values, bias = g.input(3, 5, 17), g.input(3, 5, 4), g.input(rows, 5)
     y = g.b.scaled_dot_product_attention(query, keys, values, bias)
-    assert g.check(y) == {"cpu.Attention": 1}
+    assert g.check(y) == {"cpu.FlashAttention": 1}
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
