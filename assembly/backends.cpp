@@ -8,14 +8,27 @@
 #include "runtime/cpu/cpu_backend.h"
 
 namespace plait {
+namespace {
+
+DType cpu_precision(std::string_view name) {
+  if (name != "bf16") return name == "int16" ? DType::Int16 : DType::Float32;
+  if (cpu::has_bfloat16()) return DType::BFloat16;
+  warn(
+      "this CPU has no bfloat16 instructions, so precision 'bf16' runs in float32; 'int16' is "
+      "fast on any CPU");
+  return DType::Float32;
+}
+
+}  // namespace
 
 std::shared_ptr<const Backend> make_backend(const SessionOptions& options) {
   const bool on_cuda = options.device == "cuda";
   require(on_cuda || options.device == "cpu",
           "the device '{}' is not available: there are 'cpu' and 'cuda'", options.device);
-  const std::string_view reduced = on_cuda ? "tf32" : "bf16";
-  require(options.precision == "fp32" || options.precision == reduced,
-          "the precision must be 'fp32' or '{}' on '{}', got '{}'", reduced, options.device,
+  const Strings precisions = on_cuda ? Strings{"fp32", "tf32"} : Strings{"fp32", "int16", "bf16"};
+  require(std::ranges::count(precisions, options.precision),
+          "the precision must be {} on '{}', got '{}'",
+          on_cuda ? "'fp32' or 'tf32'" : "'fp32', 'int16' or 'bf16'", options.device,
           options.precision);
   require(0 <= options.threads && options.threads <= kMaxThreads,
           "threads must be from 1 to {}, or 0 for every core, got {}", kMaxThreads,
@@ -27,11 +40,7 @@ std::shared_ptr<const Backend> make_backend(const SessionOptions& options) {
   }
   if (on_cuda) return cuda_module().make_backend(options);
   if (!options.optimize) return make_reference_backend();
-  const bool wants_bfloat16 = options.precision == "bf16";
-  if (wants_bfloat16 && !cpu::has_bfloat16())
-    warn("this CPU has no bfloat16 instructions, so precision 'bf16' runs in float32");
-  const bool rounds = wants_bfloat16 && cpu::has_bfloat16();
-  return cpu::make_backend(options.disabled_patterns, rounds ? DType::BFloat16 : DType::Float32);
+  return cpu::make_backend(options.disabled_patterns, cpu_precision(options.precision));
 }
 
 Strings pattern_names() {

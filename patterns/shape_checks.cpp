@@ -56,12 +56,12 @@ void run_check(const Op& composite, ShapeContext& c) {
   const std::vector<std::optional<Fact>> inputs = described_inputs(c);
   std::vector<const Fact*> pointers;
   for (const std::optional<Fact>& input : inputs) pointers.push_back(input ? &*input : nullptr);
+  // A decomposition may hand all its attributes on, so it must not see the check's.
+  Attributes attrs = c.attrs();
+  attrs.erase(attr::facts).erase(attr::source_axes).erase(attr::result_count);
   const Node node{.op = &composite,
                   .outputs = std::vector<ValueId>(c.attrs()[attr::result_count]),
-                  .attrs = Attributes(c.attrs())
-                               .erase(attr::facts)
-                               .erase(attr::source_axes)
-                               .erase(attr::result_count)};
+                  .attrs = std::move(attrs)};
   try {
     infer(node, pointers);
   } catch (const Error& error) {

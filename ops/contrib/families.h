@@ -8,6 +8,7 @@ namespace plait {
 
 void register_contrib_attention(OpRegistry& r);
 void register_contrib_block_quantized(OpRegistry& r);
+void register_contrib_experts(OpRegistry& r);
 void register_contrib_fused(OpRegistry& r);
 void register_contrib_grouped_attention(OpRegistry& r);
 void register_contrib_normalization(OpRegistry& r);

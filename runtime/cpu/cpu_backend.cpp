@@ -24,6 +24,9 @@ const Rules& rules() {
     add_matmul(rules);
     add_integer_products(rules);
     add_block_quantized_matmul(rules);
+    add_block_gather(rules);
+    add_projection(rules);
+    add_experts(rules);
     add_quantization(rules);
     add_convolution(rules);
     add_inverted_residual(rules);
@@ -61,9 +64,10 @@ bool may_have_narrow_weights(const Graph& graph) {
 // Only float32 is rounded, so narrower floats are widened first.
 Replacement use_precision(Rewriter& b, const NodeRef& node, DType precision) {
   std::vector<Value> inputs = node.inputs();
-  if (node.attrs().has(attr::precision) || !is_float(inputs[Right].dtype())) return std::nullopt;
-  if (inputs[Right].dtype() != DType::Float32)
-    inputs[Right] = b.constant(known_value(inputs[Right])->astype(DType::Float32));
+  Value& weights = inputs[node.is(op::cpu::ExpertMatMul) ? 2 : Right];
+  if (node.attrs().has(attr::precision) || !is_float(weights.dtype())) return std::nullopt;
+  if (weights.dtype() != DType::Float32 && !node.is(op::cpu::ExpertMatMul))
+    weights = b.constant(known_value(weights)->astype(DType::Float32));
   return Scope::of(b).add(op_of(node), inputs,
                           Attributes(node.attrs()).set(attr::precision, precision));
 }
@@ -90,9 +94,10 @@ class CpuBackend final : public Backend {
     PatternSet closing = rules().closing;
     if (precision_ != DType::Float32) {
       closing.push_back(
-          {"precision", {op::fused::MatMul, op::cpu::Conv}, [&](Rewriter& b, const NodeRef& node) {
-             return use_precision(b, node, precision_);
-           }});
+          {"precision",
+           {op::fused::MatMul, op::cpu::Conv, op::cpu::VariableConv, op::cpu::ConvTranspose,
+            op::cpu::InvertedResidual, op::cpu::ExpertMatMul},
+           [&](Rewriter& b, const NodeRef& node) { return use_precision(b, node, precision_); }});
     }
     return rewrite(std::exchange(graph, {}), closing, disabled_);
   }

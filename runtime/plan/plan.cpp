@@ -178,7 +178,9 @@ Plan::Plan(Graph lowered, std::shared_ptr<const Backend> chosen) : backend(std::
     if (!live[i] || node.op->is(op::Constant)) continue;
     // A weight is let go as soon as it is packed, so that a model is never held twice.
     for (const ValueId weight : added.add(scope.node(i))) {
-      if (--readers[weight] == 0) forget_value(graph, weight);
+      if (--readers[weight] > 0) continue;
+      forget_value(graph, weight);
+      trim_heap();
     }
   }
   for (const ValueId id : constant_slots) constants.push_back({id, graph.fact(id)});

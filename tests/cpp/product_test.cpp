@@ -24,6 +24,8 @@ struct FormatCase {
   int greatest;
   int64_t bits = 0;
   DType precision = DType::Float32;
+  /// For a format that does not: how far off a result of some thousands may be.
+  double tolerance = 0;
 };
 
 constexpr FormatCase kFormats[] = {
@@ -34,6 +36,9 @@ constexpr FormatCase kFormats[] = {
     {"int8", DType::Int8, DType::UInt8, 255},  // in 16 bits, without VNNI
     {"4-bit blocks", DType::Float32, DType::UInt8, 15, 4},
     {"8-bit blocks", DType::Float32, DType::UInt8, 255, 8},
+    {"4-bit blocks by int8", DType::Float32, DType::UInt8, 15, 4, DType::Int8},
+    {"8-bit blocks by int8", DType::Float32, DType::UInt8, 255, 8, DType::Int8},
+    {"int16", DType::Float32, DType::Float32, 99, 0, DType::Int16, 1},
 };
 constexpr int64_t kBlock = 32, kDepth = 13 * kBlock + 5, kBlocks = 14, kColumns = 83;
 
@@ -47,7 +52,10 @@ Tensor whole_numbers(const Shape& shape, int greatest) {
 // Operands in a format, and their exact product.
 struct Operands {
   Operands(const FormatCase& format, int64_t rows) : exact(rows * kColumns) {
-    const Tensor x = whole_numbers({rows, kDepth}, 7);
+    Tensor x = whole_numbers({rows, kDepth}, 7);
+    // A block of a row then has a scale of 1.
+    for (int64_t i = 0; format.precision == DType::Int8 && i < rows * kBlocks; ++i)
+      x.data<float>()[i / kBlocks * kDepth + i % kBlocks * kBlock] = -127;
     const Tensor w = whole_numbers({kColumns, kBlocks * kBlock}, format.greatest);
     a = x.astype(format.rows);
     values = w.astype(format.weights).clone();
@@ -90,7 +98,7 @@ struct Operands {
 
 TEST_CASE("Every weight format takes every epilogue", "[cpu]") {
   const FormatCase format = kFormats[GENERATE(range(size_t{0}, std::size(kFormats)))];
-  const int64_t rows = GENERATE(1, 2, 13, 150);
+  const int64_t rows = GENERATE(1, 2, 17, 150);
   const Operands operands(format, rows);
   const Tensor bias = whole_numbers({kColumns}, 99), residual = whole_numbers({rows, kColumns}, 99);
   const ThreadLimit threads(3);
@@ -129,7 +137,7 @@ TEST_CASE("Every weight format takes every epilogue", "[cpu]") {
         expected *= expected < 0 ? kSlope : 1;
         if (dtype == DType::UInt8)
           expected = std::clamp(std::nearbyint(expected / kScale) + kZero, 0.0, 255.0);
-        wrong += got.data<float>()[i] != expected;
+        wrong += !(std::abs(got.data<float>()[i] - expected) <= format.tolerance);
       }
       CHECK(wrong == 0);
     }

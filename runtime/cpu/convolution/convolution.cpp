@@ -66,7 +66,8 @@ Kernel make_conv_kernel(const NodeRef& node, std::vector<bool>& absorbed) {
   const DirectConvolution direct(w, groups, quantization);
   Kernel directly = direct_kernel(direct, activation);
   if (!node.attrs().has(attr::winograd)) return directly;
-  return [=, winograd = WinogradConvolution(w.astype(DType::Float32), direct)](KernelContext& c) {
+  return [=, winograd = WinogradConvolution(w.astype(DType::Float32), direct,
+                                            quantization.precision)](KernelContext& c) {
     if (!WinogradConvolution::pays(c.output().shape())) return directly(c);
     const Tensor& x = c.input(Left);
     winograd.run(x.data<float>(), x.dim(0), channels_last_window(c), epilogue_of(c, activation));

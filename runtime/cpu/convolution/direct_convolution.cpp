@@ -1,6 +1,7 @@
 #include "runtime/cpu/convolution/direct_convolution.h"
 
 #include "base/parallel.h"
+#include "ir/storage.h"
 
 namespace plait::cpu {
 namespace {
@@ -52,14 +53,28 @@ ImagePatches DirectConvolution::patches_for(Window window, int64_t images, DType
 void DirectConvolution::run(const ImagePatches& image, const void* x, uint8_t x_zero, void* scratch,
                             const Epilogue& epilogue) const {
   const PixelForm& form = image.form();
-  const std::byte* source = image.source(x, x_zero ^ sign_flip(form.dtype), scratch);
   const int64_t rows = image.rows();
+  // The product prepares a matrix's rows as it goes, while they are in the cache.
+  if (!form.is_plain && groups_ == 1 && image.is_matrix()) {
+    return multiply({.m = rows,
+                     .n = filters_,
+                     .k = depth_,
+                     .a = {x, depth_, 1, form.dtype},
+                     .a_zero = x_zero,
+                     .packed_b = weights_,
+                     .epilogue = epilogue});
+  }
+  const std::byte* source = image.source(x, x_zero ^ sign_flip(form.dtype), scratch);
+  if (!source) {
+    const ImagePatches floats = image.unprepared();
+    return run(floats, x, x_zero, allocate(floats.scratch_bytes()).get(), epilogue);
+  }
   parallel_for(groups_, rows * depth_, [&](int64_t begin, int64_t end) {
     for (int64_t group = begin; group < end; ++group) {
       multiply({.m = rows,
                 .n = filters_,
                 .k = depth_,
-                .a = {.data = source + group * form.bytes, .dtype = form.dtype},
+                .a = {.data = source + group * form.bytes, .dtype = form.row_type()},
                 .patches = &image.patches(),
                 .a_zero = x_zero,
                 .packed_b = weights_.group(group, filters_),

@@ -1,6 +1,7 @@
 #include "runtime/cpu/convolution/image_patches.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/parallel.h"
 
@@ -39,6 +40,11 @@ ImagePatches::ImagePatches(Window window, int64_t images, int64_t groups, const 
   }
 }
 
+bool ImagePatches::is_matrix() const {
+  return product(window_.kernel) == 1 && window_.output == window_.input &&
+         padded_ == window_.input;
+}
+
 // The copy, and then a pixel of padding in that form and as x would have it.
 int64_t ImagePatches::scratch_bytes() const {
   const int64_t copy = product(Shape{images_, product(padded_), groups_, form_.bytes});
@@ -60,6 +66,7 @@ const std::byte* ImagePatches::source(const void* image, uint8_t padding, void* 
   const auto pad = [=](int64_t from, int64_t to) {
     for (int64_t pixel = from; pixel < to; ++pixel) std::copy_n(blank, bytes, copy + pixel * bytes);
   };
+  std::atomic<bool> is_declined = false;
   parallel_for(pixels, bytes / 8 + 1, [&](int64_t begin, int64_t end) {
     for (int64_t line = begin / width; line * width < end; ++line) {
       int64_t rest = line, source_line = 0, lines = 1;
@@ -79,12 +86,14 @@ const std::byte* ImagePatches::source(const void* image, uint8_t padding, void* 
       pad(from, left);
       if (left < right) {
         const int64_t source_pixel = source_line * w.input.back() + left - first;
-        form_.prepare(x + source_pixel * x_bytes, (right - left) * groups_, copy + left * bytes);
+        if (!form_.prepare(x + source_pixel * x_bytes, (right - left) * groups_,
+                           copy + left * bytes))
+          is_declined = true;
       }
       pad(right, to);
     }
   });
-  return copy;
+  return is_declined ? nullptr : copy;
 }
 
 }  // namespace plait::cpu

@@ -8,6 +8,7 @@
 #include "runtime/cpu/convolution/window_sweep.h"
 #include "runtime/cpu/layout/channels_last.h"
 #include "runtime/cpu/op_handles.h"
+#include "runtime/cpu/product/operands.h"
 #include "runtime/cpu/product/product.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/thread_memory.h"
@@ -44,10 +45,13 @@ const Op& block_op() {
 
 // A 1x1 convolution.
 struct Pointwise {
-  explicit Pointwise(const Tensor& w)
+  Pointwise(const Tensor& w, DType precision)
       : inputs(w.dim(1)),
         outputs(w.dim(0)),
-        weights({{w.raw(), 1, inputs, w.dtype()}, inputs, outputs}) {}
+        weights({.values = {w.raw(), 1, inputs, w.dtype()},
+                 .depth = inputs,
+                 .columns = outputs,
+                 .precision = precision}) {}
 
   void run(const float* x, int64_t pixels, const Epilogue& epilogue) const {
     multiply({.m = pixels,
@@ -65,9 +69,9 @@ struct Pointwise {
 class InvertedResidualKernel {
  public:
   InvertedResidualKernel(const NodeRef& node, std::vector<bool>& absorbed)
-      : widening_(*known_value(node.input(WideningWeights))),
+      : widening_(*known_value(node.input(WideningWeights)), precision_of(node)),
         depthwise_(*known_value(node.input(DepthwiseWeights))),
-        narrowing_(*known_value(node.input(Right))),
+        narrowing_(*known_value(node.input(Right)), precision_of(node)),
         after_widening_(activation_of(node.attrs(), attr::widening_function)),
         after_depthwise_(activation_of(node.attrs(), attr::depthwise_function)),
         after_narrowing_(activation_of(node.attrs())),

@@ -72,8 +72,10 @@ void scatter_input_gradient(const VariableConvolution& c, const float* dy, const
 
   // For each group, a matrix [filters, taps * channels].
   WeightMatrix matrix{.values = {nullptr, depth, 1}, .depth = filters, .columns = depth};
-  matrix.precision = c.precision;
-  const WeightFormat& format = *format_for(matrix);
+  const WeightFormat& format = *format_for({.values = {w.raw(), depth, 1},
+                                            .depth = all_filters,
+                                            .columns = depth,
+                                            .precision = c.precision});
   const size_t bytes = packed_bytes(format, matrix);
   auto* memory = static_cast<std::byte*>(c.host.scratch(c.groups * bytes + w.bytes()));
   auto* taps_first = reinterpret_cast<float*>(memory + c.groups * bytes);

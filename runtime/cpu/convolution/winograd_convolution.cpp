@@ -6,6 +6,7 @@
 
 #include "base/parallel.h"
 #include "ir/axes.h"
+#include "ir/storage.h"
 #include "runtime/cpu/product/weight_pool.h"
 #include "runtime/cpu/simd/columns.h"
 #include "runtime/cpu/simd/matrices.h"
@@ -67,10 +68,18 @@ struct PointRows {
 
 }  // namespace
 
-WinogradConvolution::WinogradConvolution(const Tensor& w, DirectConvolution direct)
-    : memory_(allocate_weight(WinogradWeights::floats(w.dim(1), w.dim(0)) * sizeof(float))),
+WinogradConvolution::WinogradConvolution(const Tensor& w, DirectConvolution direct, DType precision)
+    : memory_((precision == DType::Float32 ? allocate_weight : allocate)(
+          WinogradWeights::floats(w.dim(1), w.dim(0)) * sizeof(float))),
       weights_(FilterTaps::of(w), {0, w.dim(0)}, static_cast<float*>(memory_.get())),
-      direct_(std::move(direct)) {}
+      direct_(std::move(direct)) {
+  if (precision == DType::Float32) return;
+  weights_.round_to_int16();
+  std::shared_ptr<void> gains = allocate(weights_.channels * sizeof(float));
+  std::copy_n(weights_.gains, weights_.channels, static_cast<float*>(gains.get()));
+  weights_.gains = static_cast<float*>(gains.get());
+  memory_ = std::move(gains);
+}
 
 void WinogradConvolution::run(const float* x, int64_t images, const Window& window,
                               const Epilogue& epilogue) const {

@@ -11,8 +11,9 @@ class WinogradConvolution {
  public:
   /// For an output [N, H, W, C].
   static bool pays(const Shape& y) { return WinogradTiles::pay(y[0], y[1], y[2]); }
-  /// `direct` takes the tiles that have outliers.
-  WinogradConvolution(const Tensor& w, DirectConvolution direct);
+  /// `direct` takes the tiles that have outliers. Any precision below float32 means int16: the
+  /// transforms magnify errors, so that bfloat16's would be several times a direct convolution's.
+  WinogradConvolution(const Tensor& w, DirectConvolution direct, DType precision);
 
   void run(const float* x, int64_t images, const Window& window, const Epilogue& epilogue) const;
 

@@ -66,7 +66,25 @@ WinogradWeights::WinogradWeights(const FilterTaps& taps, Range some_filters, flo
   });
 }
 
+void WinogradWeights::round_to_int16() {
+  const int64_t panel = simd::panel_width();
+  std::vector<float> matrix(channels * filters);
+  for (int64_t point = 0; point < kWinogradPoints; ++point) {
+    const float* from = points_ + point * floats_of_point(channels, filters);
+    for (int64_t left = 0; left < filters; left += panel) {
+      const int64_t columns = std::min(panel, filters - left), width = simd::whole_vectors(columns);
+      for (int64_t i = 0; i < channels; ++i, from += width)
+        std::copy_n(from, columns, &matrix[i * filters + left]);
+    }
+    rounded_.emplace_back(WeightMatrix{.values = {matrix.data(), filters, 1},
+                                       .depth = channels,
+                                       .columns = filters,
+                                       .precision = DType::Int16});
+  }
+}
+
 Panels WinogradWeights::operator[](int64_t point) const {
+  if (!rounded_.empty()) return rounded_[point];
   const float* data = points_ + point * floats_of_point(channels, filters);
   return {&simd::float32_format(),
           {1, sizeof(float), sizeof(float)},

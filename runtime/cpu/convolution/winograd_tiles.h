@@ -38,6 +38,8 @@ class WinogradWeights {
   WinogradWeights(const FilterTaps& taps, Range filters, float* memory);
 
   Panels operator[](int64_t point) const;
+  /// Packs the points anew in int16, after which only `gains` still lies in the given memory.
+  void round_to_int16();
 
   int64_t channels, filters;
   /// See simd::WinogradInput.
@@ -45,6 +47,7 @@ class WinogradWeights {
 
  private:
   float* points_;
+  std::vector<PackedWeights> rounded_;
 };
 
 /// A row of numbers for each point of each tile of a batch.

@@ -11,7 +11,6 @@ namespace {
 
 // The part of a panel that meets kBlockBytes of each row stays in the nearest caches, while
 // kBlockRows rows stream past.
-constexpr int64_t kBlockRows = 144;
 constexpr int64_t kBlockDepth = 384, kBlockBytes = kBlockDepth * sizeof(float);
 constexpr Step kFloatStep{1, sizeof(float), sizeof(float)};
 

@@ -5,8 +5,8 @@
 
 namespace plait::cpu {
 
-/// So many columns of sums stay in the second-level cache.
-constexpr int64_t kBlockColumns = 256;
+/// So many rows and columns of sums stay in the second-level cache.
+constexpr int64_t kBlockRows = 144, kBlockColumns = 256;
 
 /// A product whose rows are in the form that its tile reads.
 struct PreparedProduct : Product {

@@ -4,6 +4,7 @@
 #include "base/parallel.h"
 #include "patterns/fusion/epilogue.h"
 #include "runtime/cpu/op_handles.h"
+#include "runtime/cpu/product/block_weights.h"
 #include "runtime/cpu/product/matrix_stack.h"
 #include "runtime/cpu/product/operands.h"
 #include "runtime/cpu/product/product.h"
@@ -21,22 +22,18 @@ class MatMulKernel {
         activation_(activation_of(node.attrs())),
         precision_(precision_of(node)) {
     const Tensor* w = known_value(node.input(Right));
-    const bool has_blocks = node.attrs().has(attr::bits);
-    if (!w || (w->rank() != 2 && !has_blocks) || w->size() == 0) return;
-    WeightMatrix matrix = absorb_weights(node, absorbed);
-    if (has_blocks) {
-      matrix.values = {w->raw(), 1, w->size() / w->dim(0), w->dtype()};
-      matrix.depth = node.attrs()[attr::depth];
-      matrix.columns = w->dim(0);
-      matrix.bits = node.attrs()[attr::bits];
-      matrix.block_size = w->dim(2) * 8 / matrix.bits;
-    } else {
+    if (node.attrs().has(attr::bits)) {
+      weights_.emplace(absorb_blocks(node, {Right, RightZero, RightScale}, absorbed).matrix());
+    } else if (w && w->rank() == 2 && w->size() > 0) {
+      WeightMatrix matrix = absorb_weights(node, absorbed);
       const MatrixStack b(w->shape(), b_order_, {});
       matrix.values = b.view(*w, 0);
       matrix.depth = b.rows;
       matrix.columns = b.columns;
+      matrix.sources = {*w};
+      if (node.input(RightZero)) matrix.sources.push_back(*known_value(node.input(RightZero)));
+      weights_.emplace(matrix);
     }
-    weights_.emplace(matrix);
   }
 
   void operator()(KernelContext& c) const {

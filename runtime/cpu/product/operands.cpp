@@ -27,9 +27,7 @@ WeightMatrix absorb_weights(const NodeRef& node, std::vector<bool>& absorbed) {
     return known_value(node.input(input))->astype(DType::Float32);
   };
   absorbed[Right] = true;
-  return {.precision = precision_of(node),
-          .zero_points = take_floats(RightZero),
-          .scales = take_floats(RightScale)};
+  return {.precision = precision_of(node), .zero_points = take_floats(RightZero)};
 }
 
 Epilogue epilogue_of(const KernelContext& c, simd::MapFunction activation) {

@@ -13,11 +13,16 @@ namespace {
 
 // In the order of preference.
 constexpr const WeightFormat& (*kFormats[])() = {
-    simd::blocks_of_4_bits_format,  // MatMulNBits
-    simd::blocks_of_8_bits_format, simd::int8_format,
+    simd::integer_blocks_of_4_bits_format,  // MatMulNBits, if it allows 8-bit rows
+    simd::integer_blocks_of_8_bits_format,
+    simd::blocks_of_4_bits_format,
+    simd::blocks_of_8_bits_format,
+    simd::int8_format,
     simd::widened_int8_format,  // where the instruction for bytes would saturate
-    simd::bfloat16_format,      // if it was asked for
-    simd::float16_format,          simd::float32_format,
+    simd::bfloat16_format,      // this or the next, if it was asked for
+    simd::int16_format,
+    simd::float16_format,
+    simd::float32_format,
 };
 
 int64_t steps_of_tap(const WeightMatrix& w, const Step& step) {
@@ -106,8 +111,28 @@ Panels pack(const WeightFormat& format, const WeightMatrix& w, void* memory) {
 PackedWeights::PackedWeights(const WeightMatrix& w) {
   const WeightFormat* chosen = format_for(w);
   require(chosen != nullptr, "no format holds weights of {}", w.values.dtype);
-  memory_ = allocate_weight(packed_bytes(*chosen, w));
-  static_cast<Panels&>(*this) = pack(*chosen, w, memory_.get());
+  // Formats with one `pack` differ only in the rows that they take.
+  const Step step = chosen->step(w);
+  const Ints layout{reinterpret_cast<intptr_t>(chosen->pack),
+                    w.values.row_stride,
+                    w.values.column_stride,
+                    w.depth,
+                    w.columns,
+                    w.taps,
+                    w.groups,
+                    step.depth,
+                    step.column_bytes};
+  struct Packed {
+    Panels panels;
+    std::shared_ptr<void> memory;
+  };
+  memory_ = shared_weight(w.sources, layout, [&] {
+    std::shared_ptr<void> memory = allocate_weight(packed_bytes(*chosen, w));
+    return std::make_shared<Packed>(pack(*chosen, w, memory.get()), memory);
+  });
+  static_cast<Panels&>(*this) = static_cast<const Packed*>(memory_.get())->panels;
+  this->format = chosen;
+  this->step = step;
 }
 
 }  // namespace plait::cpu

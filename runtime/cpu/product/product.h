@@ -17,6 +17,18 @@ struct Patches {
   std::vector<int64_t> segment_offsets;
 };
 
+/// Each row is divided by the root of its mean square plus epsilon, and multiplied by `scale`.
+struct RowNorm {
+  const float* scale = nullptr;
+  float epsilon = 0;
+};
+
+/// The result is multiplied by activation(a @ weights). They have the format of the product's own.
+struct Gate {
+  Panels weights = {};
+  simd::MapFunction activation = {};
+};
+
 /// The epilogue of a[m, k] @ b[k, n].
 struct Product {
   int64_t m, n, k;
@@ -32,6 +44,9 @@ struct Product {
   /// The panels of the next product, if known, to be read ahead.
   const std::byte* upcoming = nullptr;
   Epilogue epilogue;
+  /// These two are for contiguous rows of floats, packed weights and a result of floats.
+  RowNorm norm = {};
+  Gate gate = {};
 };
 
 /// Uses as many threads as pay, up to thread_limit().
@@ -42,7 +57,13 @@ struct PixelForm {
   /// A pixel is here the channels of one group.
   PixelForm(const Panels& weights, DType dtype, int64_t channels);
 
-  void prepare(const void* pixels, int64_t count, std::byte* to) const;
+  /// False if the format declines them. They must then stay as they are.
+  bool prepare(const void* pixels, int64_t count, std::byte* to) const;
+
+  /// The form of pixels that are not prepared, for weights that can be unpacked.
+  PixelForm unprepared() const;
+  /// For Product::a.
+  DType row_type() const { return is_plain ? dtype : DType::UInt8; }
 
   Panels weights;
   DType dtype;

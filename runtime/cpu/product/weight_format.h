@@ -6,6 +6,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "plait/tensor.h"
 #include "runtime/cpu/product/matrix.h"
@@ -26,6 +27,8 @@ struct WeightMatrix {
   /// of the depth], or one number. Without blocks, the scale is left to the epilogue.
   Tensor zero_points = {}, scales = {};
   int64_t block_size = 0, bits = 0;
+  /// The constants that all this comes from, if any. A Session packs the same ones only once.
+  std::vector<Tensor> sources = {};
 
   float zero_point(int64_t index) const {
     if (zero_points.size() == 0) return 0;
@@ -36,6 +39,9 @@ struct WeightMatrix {
 /// The terms of a sum that a tile takes together, and their bytes in either operand.
 struct Step {
   int64_t depth, row_bytes, column_bytes;
+  /// Of block-quantised weights: how scales and zero points are held, and if there are zero points.
+  DType scale_type = DType::Float32;
+  bool has_zeros = false;
 };
 
 constexpr int kTileRows = 6;
@@ -90,7 +96,10 @@ struct WeightFormat {
   /// for a whole block of rows.
   void (*unpack)(const std::byte* panel, const Step& step, int64_t steps, int64_t width,
                  float* to) = nullptr;
-  int64_t most_tile_rows = 0;
+  int64_t most_tile_rows = INT64_MAX;
+  /// If given: one column of a panel in float32, for a table that a product and a Gather share.
+  void (*unpack_column)(const std::byte* panel, const Step& step, int64_t depth, int64_t width,
+                        int64_t column, float* to) = nullptr;
 };
 
 namespace simd {
@@ -101,6 +110,9 @@ const WeightFormat& blocks_of_8_bits_format();
 const WeightFormat& float16_format();
 const WeightFormat& float32_format();
 const WeightFormat& int8_format();
+const WeightFormat& int16_format();
+const WeightFormat& integer_blocks_of_4_bits_format();
+const WeightFormat& integer_blocks_of_8_bits_format();
 const WeightFormat& widened_int8_format();
 
 /// Whether the CPU has an instruction for bfloat16. Without one its format is right, but slow.

@@ -1,5 +1,6 @@
 #include "runtime/cpu/product/weight_pool.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/memory.h"
@@ -35,6 +36,31 @@ std::shared_ptr<void> WeightPool::take(size_t bytes) {
   void* data = static_cast<std::byte*>(slab.get()) + used_of_slab_;
   used_of_slab_ += (bytes + 63) / 64 * 64;
   return {std::move(slab), data};
+}
+
+std::shared_ptr<void> WeightPool::share(std::span<const Tensor> sources, Ints key,
+                                        const Maker& make) {
+  Made made;
+  for (const Tensor& source : sources) {
+    key.insert(key.end(), {reinterpret_cast<intptr_t>(source.raw()), source.size(),
+                           static_cast<int64_t>(source.dtype())});
+    if (source.raw()) made.owners.push_back(TensorStorage::owner(source));
+  }
+  std::unique_lock lock(mutex_);
+  const Made& earlier = made_[key];
+  std::shared_ptr<void> weight = earlier.weight.lock();
+  if (weight && std::ranges::none_of(earlier.owners, &std::weak_ptr<const void>::expired))
+    return weight;
+  lock.unlock();
+  made.weight = weight = make();
+  lock.lock();
+  made_[key] = std::move(made);
+  return weight;
+}
+
+std::shared_ptr<void> shared_weight(std::span<const Tensor> sources, const Ints& key,
+                                    const WeightPool::Maker& make) {
+  return current_pool && !sources.empty() ? current_pool->share(sources, key, make) : make();
 }
 
 std::shared_ptr<void> allocate_weight(size_t bytes) {

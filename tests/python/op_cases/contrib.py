@@ -75,6 +75,13 @@ CASES = [
         quant_type=1,
     ),
     contrib("GatherBlockQuantized", [unsigned(5, 16), IDS, scales(5, 2)], block_size=16),
+    contrib("MoE", [X, normal(6, 4), normal(4, 5, 8), normal(4, 5), normal(4, 8, 5)], k=2),
+    contrib(
+        "QMoE",
+        [X, normal(6, 4), unsigned(4, 16, 4), scales(4, 16), None, unsigned(4, 8, 8), scales(4, 8)],
+        k=2,
+        activation_type="silu",
+    ),
     contrib("DequantizeLinear", [unsigned(2, 3), scales(), unsigned()]),
     contrib(
         "DynamicQuantizeMatMul", [X, signed(8, 4), scales(), np.int8(0), normal(4)], wrt=(2, 4)

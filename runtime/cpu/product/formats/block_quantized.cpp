@@ -1,8 +1,5 @@
-// Weights of 4 or 8 bits, with a scale and a zero point for each block of each column. Rows and
-// sums are float32.
-//
-// A step is a block. In a panel it is a row of scales; a row of zero points, unless all are in the
-// middle of the range; and rows of 32-bit lanes, each with a column's next 32 / Bits weights.
+// Weights of 4 or 8 bits, with a scale and a zero point for each block of each column: see
+// blocks-inl.h. Rows and sums are float32.
 #include <cmath>
 
 #include "runtime/cpu/simd/targets.h"
@@ -11,14 +8,57 @@
 #define HWY_TARGET_INCLUDE "runtime/cpu/product/formats/block_quantized.cpp"
 #include <hwy/foreach_target.h>
 
-#include "runtime/cpu/product/formats/tiles-inl.h"
+#include "runtime/cpu/product/formats/blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-// Memory is read this many bytes ahead.
-constexpr int64_t kReadAhead = 2048;
+template <class Narrow>
+bool holds_exactly(const Tensor& numbers) {
+  if (numbers.size() == 0) return true;
+  const float* x = numbers.data<float>();
+  auto is_exact = hn::FirstN(kTag, kLanes);
+  for_each_vector(numbers.size(), [&](int64_t i, int64_t lanes) HWY_ATTR {
+    const Vec some = load(x + i, lanes);
+    const Vec again = hn::PromoteTo(kTag, hn::DemoteTo(hn::Rebind<Narrow, Tag>(), some));
+    is_exact = hn::And(is_exact, hn::Eq(some, again));
+  });
+  return hn::AllTrue(kTag, is_exact);
+}
+
+// The scales of a model that was trained in 16 bits often fit 16 bits, whatever type the file has.
+DType narrowest_exact_type(const WeightMatrix& w) {
+  using hwy::bfloat16_t, hwy::float16_t;
+  if (holds_exactly<bfloat16_t>(w.scales) && holds_exactly<bfloat16_t>(w.zero_points))
+    return DType::BFloat16;
+  const bool fits = holds_exactly<float16_t>(w.scales) && holds_exactly<float16_t>(w.zero_points);
+  return fits ? DType::Float16 : DType::Float32;
+}
+
+// Writes number(j) for each column, and returns the end of the row.
+template <class Number>
+std::byte* write_row(std::byte* to, DType type, int64_t columns, int64_t width, Number number) {
+  HWY_ALIGN float row[kPanelVectors * kLanes] = {};
+  for (int64_t j = 0; j < columns; ++j) row[j] = number(j);
+  for (int64_t j = 0; j < width; j += kLanes) {
+    const auto write = [&]<class T>(T* narrow) HWY_ATTR {
+      store(hn::DemoteTo(hn::Rebind<T, Tag>(), load(row + j)), narrow + j);
+    };
+    if (type == DType::Float32) store(load(row + j), reinterpret_cast<float*>(to) + j);
+    if (type == DType::BFloat16) write(reinterpret_cast<hwy::bfloat16_t*>(to));
+    if (type == DType::Float16) write(reinterpret_cast<hwy::float16_t*>(to));
+  }
+  return to + width * size_of(type);
+}
+
+// Exchanges the bits of the mask with those that lie `Distance` higher.
+template <int Distance>
+HWY_INLINE VecOf<uint32_t> exchange(VecOf<uint32_t> x, uint32_t mask) {
+  const auto differ =
+      hn::And(hn::Xor(x, hn::ShiftRight<Distance>(x)), hn::Set(hn::RebindToUnsigned<Tag>(), mask));
+  return hn::Xor3(x, differ, hn::ShiftLeft<Distance>(differ));
+}
 
 template <int Bits>
 struct Blocks {
@@ -26,8 +66,7 @@ struct Blocks {
   static constexpr float kMiddle = 1 << (Bits - 1);
 
   static bool suits(const WeightMatrix& w) {
-    return w.block_size && w.bits == Bits && w.block_size % kPerLane == 0 &&
-           (w.taps == 1 || w.depth / w.taps % w.block_size == 0);
+    return w.block_size && w.bits == Bits && w.block_size % kPerLane == 0 && w.taps == 1;
   }
 
   // A row's step is its elements, each times compensation(), and then their plain sum.
@@ -35,41 +74,47 @@ struct Blocks {
     bool has_zeros = w.zero_point(0) != kMiddle;
     for (int64_t i = 1; !has_zeros && i < w.zero_points.size(); ++i)
       has_zeros = w.zero_point(i) != kMiddle;
-    return {w.block_size, 4 * (w.block_size + 1), 4 * (1 + has_zeros + w.block_size / kPerLane)};
-  }
-
-  static bool has_zeros(const Step& step) {
-    return step.column_bytes > 4 * (1 + step.depth / kPerLane);
+    const DType type = narrowest_exact_type(w);
+    const int64_t header = (1 + has_zeros) * static_cast<int64_t>(size_of(type));
+    return {w.block_size, 4 * (w.block_size + 1), header + w.block_size * Bits / 8, type,
+            has_zeros};
   }
 
   static void pack(const WeightMatrix& w, const Step& step, Range depths, Range columns,
                    std::byte* panel) {
-    const int64_t width = whole_vectors(columns.size()), lanes = step.depth / kPerLane;
-    const int64_t blocks = pieces_for(w.depth, step.depth);
+    const int64_t count = columns.size(), width = whole_vectors(count);
+    const int64_t blocks = pieces_for(w.depth, step.depth), rows = step.depth / kPerLane;
     for (int64_t block = depths.begin / step.depth; block * step.depth < depths.end; ++block) {
-      if (width != columns.size()) std::fill_n(panel, width * step.column_bytes, std::byte{});
-      auto* scales = reinterpret_cast<float*>(panel);
-      for (int64_t j = 0; j < columns.size(); ++j) {
-        const int64_t index = (columns.begin + j) * blocks + block;
-        scales[j] = w.scales.data<float>()[index];
-        if (has_zeros(step)) scales[width + j] = w.zero_point(index);
+      const int64_t first = columns.begin * blocks + block;
+      const float* scales = w.scales.data<float>() + first;
+      panel = write_row(panel, step.scale_type, count, width,
+                        [&](int64_t j) { return scales[j * blocks]; });
+      if (step.has_zeros) {
+        panel = write_row(panel, step.scale_type, count, width,
+                          [&](int64_t j) { return w.zero_point(first + j * blocks); });
       }
-      transpose(w.values.at<uint8_t>(4 * block * lanes, columns.begin), w.values.column_stride / 4,
-                scales + (1 + has_zeros(step)) * width, width, columns.size(), lanes);
-      panel += width * step.column_bytes;
+      auto* lanes = reinterpret_cast<uint32_t*>(panel);
+      if (width != count) std::fill_n(lanes, rows * width, 0);
+      transpose(w.values.at<uint8_t>(4 * block * rows, columns.begin), w.values.column_stride / 4,
+                lanes, width, count, rows);
+      for (int64_t i = 0; Bits == 4 && i < rows * width; i += kLanes)
+        store(exchange<4>(exchange<8>(load(lanes + i), 0x0000ff00), 0x00f000f0), lanes + i);
+      panel += 4 * rows * width;
     }
   }
 
+  /// Where the lane's weight i starts.
+  static constexpr int first_bit(int i) { return i % 4 * 8 + i / 4 * 4; }
+
   // A lane's weights are masked where they lie, and so come out too large by a power of two: except
   // the last, which has to be shifted. This factor makes up for it.
-  static constexpr float compensation(int position) {
-    return position == kPerLane - 1 ? 1 : 1.0f / static_cast<float>(1 << position * Bits);
+  static constexpr float compensation(int i) {
+    return i == kPerLane - 1 ? 1 : 1.0f / static_cast<float>(1 << first_bit(i));
   }
 
-  static HWY_INLINE Vec weights_in_place(VecOf<uint32_t> lanes, int position) {
-    const auto mask = hn::Set(hn::RebindToUnsigned<Tag>(), ((1u << Bits) - 1) << position * Bits);
-    const auto bits =
-        position == kPerLane - 1 ? hn::ShiftRight<32 - Bits>(lanes) : hn::And(lanes, mask);
+  static HWY_INLINE Vec weights_in_place(VecOf<uint32_t> lanes, int i) {
+    const auto mask = hn::Set(hn::RebindToUnsigned<Tag>(), ((1u << Bits) - 1) << first_bit(i));
+    const auto bits = i == kPerLane - 1 ? hn::ShiftRight<32 - Bits>(lanes) : hn::And(lanes, mask);
     return hn::ConvertTo(kTag, hn::BitCast(kIntTag, bits));
   }
 
@@ -100,22 +145,21 @@ struct Blocks {
   template <int Vectors>
   static HWY_INLINE void multiply_row(const PanelProduct& p, int64_t row) {
     constexpr int64_t kWidth = Vectors * kLanes;
-    const int64_t depth = p.step->depth;
-    const bool reads_zeros = has_zeros(*p.step);
+    const Step step = *p.step;
+    const int64_t depth = step.depth;
     const auto* a = reinterpret_cast<const float*>(p.a_rows[row] + *p.segment_offsets);
-    const auto* b = reinterpret_cast<const uint32_t*>(p.b);
     Vec totals[1][Vectors];
     PLAIT_UNROLLED
     for (Vec& total : totals[0]) total = hn::Zero(kTag);
-    for (int64_t block = 0; block < p.steps; ++block, ++a) {
-      const auto* scales = reinterpret_cast<const float*>(b);
-      b += (1 + reads_zeros) * kWidth;
+    for (int64_t s = 0; s < p.steps; ++s, ++a) {
+      const PackedBlock block(p.b + s * p.b_stride, step, kWidth);
+      const uint32_t* b = block.lanes;
       // Even and odd weights have their own sums, so that an addition need not wait for the last.
       Vec sums[2][Vectors];
       PLAIT_UNROLLED
       for (int v = 0; v < Vectors; ++v) {
-        __builtin_prefetch(scales + v * kLanes + kReadAhead / 4);
-        const Vec zero = reads_zeros ? load(scales + kWidth + v * kLanes) : splat(kMiddle);
+        __builtin_prefetch(block.start + 4 * v * kLanes + kReadAhead);
+        const Vec zero = step.has_zeros ? block.zeros(v * kLanes) : splat(kMiddle);
         sums[0][v] = hn::Mul(zero, splat(-a[depth]));
         sums[1][v] = hn::Zero(kTag);
       }
@@ -132,7 +176,7 @@ struct Blocks {
       PLAIT_UNROLLED
       for (int v = 0; v < Vectors; ++v) {
         totals[0][v] =
-            hn::MulAdd(hn::Add(sums[0][v], sums[1][v]), load(scales + v * kLanes), totals[0][v]);
+            hn::MulAdd(hn::Add(sums[0][v], sums[1][v]), block.scales(v * kLanes), totals[0][v]);
       }
     }
     finish_tile<float>(totals, p, row, p.columns - (Vectors - 1) * kLanes);
@@ -148,26 +192,39 @@ struct Blocks {
 
   static void unpack(const std::byte* panel, const Step& step, int64_t steps, int64_t width,
                      float* to) {
-    const bool reads_zeros = has_zeros(step);
     const int64_t depth = step.depth;
-    const auto* from = reinterpret_cast<const uint32_t*>(panel);
-    for (int64_t block = 0; block < steps; ++block) {
-      const auto* scales = reinterpret_cast<const float*>(from);
-      from += (1 + reads_zeros) * width;
-      for (int64_t k = 0; k < depth; k += kPerLane, from += width, to += kPerLane * width) {
-        for (int64_t j = 0; j < width; j += kLanes) {
-          __builtin_prefetch(from + j + kReadAhead / 4);
-          const VecOf<uint32_t> lanes = load(from + j);
-          const Vec scale = load(scales + j);
-          const Vec zero = reads_zeros ? load(scales + width + j) : splat(kMiddle);
+    for (int64_t s = 0; s < steps; ++s, to += depth * width) {
+      const PackedBlock block(panel + s * width * step.column_bytes, step, width);
+      for (int64_t j = 0; j < width; j += kLanes) {
+        const Vec scale = block.scales(j), zero = step.has_zeros ? block.zeros(j) : splat(kMiddle);
+        const uint32_t* from = block.lanes + j;
+        for (int64_t k = 0; k < depth; k += kPerLane, from += width) {
+          __builtin_prefetch(from + kReadAhead / 4);
+          const VecOf<uint32_t> lanes = load(from);
           PLAIT_UNROLLED
           for (int i = 0; i < kPerLane; ++i) {
             const Vec centred =
                 hn::MulSub(weights_in_place(lanes, i), splat(compensation(i)), zero);
-            store(hn::Mul(centred, scale), to + i * width + j);
+            store(hn::Mul(centred, scale), to + (k + i) * width + j);
           }
         }
       }
+    }
+  }
+
+  static void unpack_column(const std::byte* panel, const Step& step, int64_t depth, int64_t width,
+                            int64_t column, float* to) {
+    const int64_t vector = column / kLanes * kLanes, lane = column - vector;
+    for (int64_t first = 0; first < depth; first += step.depth) {
+      const PackedBlock block(panel, step, width);
+      const float scale = hn::ExtractLane(block.scales(vector), lane);
+      const float zero = step.has_zeros ? hn::ExtractLane(block.zeros(vector), lane) : kMiddle;
+      const auto count = static_cast<uint32_t>(std::min(step.depth, depth - first));
+      for (uint32_t k = 0; k < count; ++k) {
+        const uint32_t bits = block.lanes[k / kPerLane * width + column] >> first_bit(k % kPerLane);
+        to[first + k] = (static_cast<float>(bits % (1 << Bits)) - zero) * scale;
+      }
+      panel += width * step.column_bytes;
     }
   }
 };
@@ -183,6 +240,7 @@ constexpr WeightFormat kFormat{
     .tile = Blocks<Bits>::template tile<>,
     .unpack = Blocks<Bits>::unpack,
     .most_tile_rows = 2,
+    .unpack_column = Blocks<Bits>::unpack_column,
 };
 
 }  // namespace

@@ -17,6 +17,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::simd::HWY_NAMESPACE {
 
+/// A tile that reads its weights only once asks for them this many bytes ahead.
+constexpr int64_t kReadAhead = 2048;
+
 /// The types of a tile: a step is a lane full of Row, and as many of Weight. A format derives its
 /// `Math` from this, and adds mul_add(rows, weights, sums), which adds up each lane's products.
 template <class RowType, class WeightType, class SumType>

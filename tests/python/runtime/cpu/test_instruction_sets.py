@@ -9,7 +9,14 @@ import pytest
 
 FILES = [
     Path(__file__).with_name(f"test_{name}.py")
-    for name in ("cpu_backend", "low_precision", "training_kernels", "trees")
+    for name in (
+        "cpu_backend",
+        "low_precision",
+        "block_weights",
+        "int16",
+        "training_kernels",
+        "trees",
+    )
 ]
 
 

@@ -62,7 +62,7 @@ def test_without_a_device_the_error_says_so():
 
 
 def test_each_device_has_its_own_precisions():
-    with pytest.raises(plait.Error, match="'fp32' or 'bf16' on 'cpu'"):
+    with pytest.raises(plait.Error, match="'fp32', 'int16' or 'bf16' on 'cpu'"):
         plait.Session(classifier(), precision="tf32")
     with pytest.raises(plait.Error, match="'fp32' or 'tf32' on 'cuda'"):
         plait.Session(classifier(), device="cuda", precision="bf16")
