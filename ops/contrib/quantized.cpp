@@ -2,6 +2,7 @@
 
 #include "ops/contrib/families.h"
 #include "ops/contrib/pieces.h"
+#include "ops/nn/recurrence.h"
 #include "ops/tensor/graph_pieces.h"
 
 namespace plait {
@@ -81,9 +82,32 @@ Results quantized_gemm(Builder& b, const OpCall& c) {
   return c.input(YScale) ? requantized(b, c, y, YScale) : y;
 }
 
-// The weights are stored transposed. Only they are quantised here: the activations stay float.
+// x, rounded to 8 bits over its range. The gradient passes straight through.
+Value dynamically_rounded(Builder& b, const Value& x) {
+  const Results q = b.op(op::DynamicQuantizeLinear, {x});
+  return x + b.stop_gradient(b.dequantize_linear(q[0], q[1], q[2]) - x);
+}
+
+enum LstmInput { W = 1, R, WScale = 8, WZero, RScale, RZero };
+
+void dynamic_quantize_lstm_shape(ShapeContext& c) {
+  transposed_lstm_shape(c);
+  for (const auto& [weights, scale] : {std::pair(W, WScale), {R, RScale}}) {
+    require(size_of(c.dtype(weights)) == 1 && c.dtype(scale + 1) == c.dtype(weights),
+            "needs 8-bit weights and zero points of their type, got {} and {}", c.dtype(weights),
+            c.dtype(scale + 1));
+    const Dims& w = c.shape(weights);
+    for (const int input : {scale + 0, scale + 1}) {
+      const Dim count = product(c.shape(input));
+      require(may_equal(count, w[0]) || may_equal(count, w[0] * w[2]),
+              "needs a scale and a zero point for each direction or each column of {}, got {}", w,
+              c.shape(input));
+    }
+  }
+}
+
+// The weights are stored transposed. The input is quantised as a whole, and the state in each step.
 Results dynamic_quantize_lstm(Builder& b, const OpCall& c) {
-  enum { W = 1, R, WScale = 8, WZero, RScale, RZero };
   const auto weights = [&](int integers, int scale, int zero) {
     const auto per_column = [&](int input) {
       return b.reshape(b.cast(c.input(input), DType::Float32), {c.input(integers).dim(0), 1, -1});
@@ -94,7 +118,7 @@ Results dynamic_quantize_lstm(Builder& b, const OpCall& c) {
   std::vector<Value> inputs(c.inputs.begin(), c.inputs.begin() + WScale);
   inputs[W] = weights(W, WScale, WZero);
   inputs[R] = weights(R, RScale, RZero);
-  return b.op(op::LSTM, inputs, c.attrs);
+  return decompose_lstm(b, {c.attrs, inputs, c.output_count}, dynamically_rounded);
 }
 
 }  // namespace
@@ -112,7 +136,9 @@ void register_contrib_quantized(OpRegistry& r) {
   r.define(op::microsoft::QGemm).decompose(quantized_gemm);
   r.define(op::microsoft::MatMulIntegerToFloat).decompose(matmul_integer_to_float);
   r.define(op::microsoft::DynamicQuantizeMatMul).decompose(dynamic_quantize_matmul);
-  r.define(op::microsoft::DynamicQuantizeLSTM).decompose(dynamic_quantize_lstm);
+  r.define(op::microsoft::DynamicQuantizeLSTM)
+      .shape(dynamic_quantize_lstm_shape)
+      .decompose(dynamic_quantize_lstm);
   // These came before the standard's own had 16-bit and 4-bit types.
   r.define(op::microsoft::QuantizeLinear).decompose([](Builder& b, const OpCall& c) {
     return b.op(op::QuantizeLinear, c.inputs, c.attrs);

@@ -16,20 +16,9 @@ enum Input { X, W, R, Bias, Lengths, InitialH, InitialC, Peepholes };
 
 // Activations
 
-struct Activation {
-  std::string op;
-  Attributes attrs;
-
-  Value operator()(Builder& b, const Value& x) const {
-    if (op == "Affine") return x * attrs[attr::alpha] + attrs[attr::beta];
-    if (op == "ScaledTanh") return b.tanh(x * attrs[attr::beta]) * attrs[attr::alpha];
-    return b.op(op, {x}, attrs);
-  }
-};
-
 // With the default of each parameter that it takes.
-Activation activation_named(std::string_view name) {
-  static const Activation known[] = {
+GateActivation activation_named(std::string_view name) {
+  static const GateActivation known[] = {
       {op::Relu, {}},
       {op::Tanh, {}},
       {op::Sigmoid, {}},
@@ -43,15 +32,15 @@ Activation activation_named(std::string_view name) {
       {"ScaledTanh", {{attr::alpha, 1.0}, {attr::beta, 1.0}}},
   };
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  for (const Activation& activation : known) {
+  for (const GateActivation& activation : known) {
     if (std::ranges::equal(activation.op, name, {}, lower, lower)) return activation;
   }
   fail("there is no activation '{}'", name);
 }
 
 // Those of all directions. Each alpha and beta goes to the next activation that takes one.
-std::vector<Activation> activations_of(const Attributes& attrs, const Strings& defaults,
-                                       int directions) {
+std::vector<GateActivation> activations_of(const Attributes& attrs, const Strings& defaults,
+                                           int directions) {
   Strings names = value_or(attrs, attr::activations);
   if (names.empty()) {
     for (int i = 0; i < directions; ++i)
@@ -59,17 +48,18 @@ std::vector<Activation> activations_of(const Attributes& attrs, const Strings& d
   }
   require(names.size() >= directions * defaults.size(), "needs {} activations, got {}",
           directions * defaults.size(), names);
-  std::vector<Activation> activations;
+  std::vector<GateActivation> activations;
   for (const std::string& name : names) activations.push_back(activation_named(name));
   for (const auto& [list, parameter] :
        {std::pair(attr::activation_alpha, attr::alpha), {attr::activation_beta, attr::beta}}) {
     const Floats values = value_or(attrs, list);
     auto next = values.begin();
-    for (Activation& activation : activations) {
+    for (GateActivation& activation : activations) {
       if (next == values.end()) break;
       if (activation.attrs.has(parameter)) activation.attrs.set(parameter, *next++);
     }
   }
+  activations.resize(directions * defaults.size());
   return activations;
 }
 
@@ -78,13 +68,14 @@ std::vector<Activation> activations_of(const Attributes& attrs, const Strings& d
 // What one direction of a layer is made of. Gates lie side by side along the last axis.
 struct Direction {
   const Attributes& attrs;
-  std::span<const Activation> activations;
+  std::span<const GateActivation> activations;
   Dim hidden;
   // [hidden, gates * hidden]
   Value recurrent_weights;
   // These two may be absent.
   Value recurrent_bias;
   Value peepholes;
+  Value (*prepare)(Builder&, const Value&);
 
   Value gates(Builder& b, const Value& all, int first, int count = 1) const {
     return slice_axis(b, all, -1, hidden * first, hidden * (first + count));
@@ -128,7 +119,7 @@ CellRule gru_cell(Builder& outer, const Direction& d) {
 // The gates are input, output, forget and candidate.
 CellRule lstm_cell(Builder&, const Direction& d) {
   return [&d](Builder& b, Values& states, const Value& from_input) {
-    const Value sums = from_input + b.matmul(states[0], d.recurrent_weights);
+    const Value sums = from_input + b.matmul(d.prepare(b, states[0]), d.recurrent_weights);
     const auto gate = [&](int i, const Value& cell) {
       const Value sum = d.gates(b, sums, i);
       return d.activate(b, 0, d.peepholes ? sum + d.gates(b, d.peepholes, i) * cell : sum);
@@ -148,7 +139,17 @@ struct Layer {
   int states;
   Strings activations;
   CellRule (*cell)(Builder&, const Direction&);
+  Value (*prepare)(Builder&, const Value&) = [](Builder&, const Value& x) { return x; };
 };
+
+Layer layer_of(OpHandle name) {
+  if (name == op::RNN)
+    return {.gates = 1, .states = 1, .activations = {op::Tanh}, .cell = rnn_cell};
+  if (name == op::GRU)
+    return {.gates = 3, .states = 1, .activations = {op::Sigmoid, op::Tanh}, .cell = gru_cell};
+  return {
+      .gates = 4, .states = 2, .activations = {op::Sigmoid, op::Tanh, op::Tanh}, .cell = lstm_cell};
+}
 
 int direction_count(const Attributes& attrs) {
   choice(attrs, attr::direction, {"forward", "reverse", "bidirectional"});
@@ -156,12 +157,12 @@ int direction_count(const Attributes& attrs) {
 }
 
 bool is_batch_first(const Attributes& attrs) {
-  const int64_t layout = attrs[attr::layout];
+  const int64_t layout = value_or(attrs, attr::layout);
   require(layout == 0 || layout == 1, "layout must be 0 or 1, got {}", layout);
   return layout == 1;
 }
 
-void layer_shape(const Layer& layer, ShapeContext& c) {
+void layer_shape(const Layer& layer, ShapeContext& c, bool is_transposed = false) {
   const Attributes& attrs = c.attrs();
   const int directions = direction_count(attrs);
   activations_of(attrs, layer.activations, directions);
@@ -170,15 +171,19 @@ void layer_shape(const Layer& layer, ShapeContext& c) {
   const Dims& x = shape_of_rank(c, X, "x", 3);
   const Dim steps = x[batch_first ? 1 : 0];
   const Dim batch = x[batch_first ? 0 : 1];
-  const Dim hidden = shape_of_rank(c, R, "r", 3)[2];
+  const Dim hidden = shape_of_rank(c, R, "r", 3)[is_transposed ? 1 : 2];
   if (attrs.has(attr::hidden_size)) {
     require(may_equal(hidden, attrs[attr::hidden_size]), "hidden_size {} does not match r {}",
             attrs[attr::hidden_size], c.shape(R));
   }
   const Dims state =
       batch_first ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
-  require_shape(c, W, "w", {directions, hidden * layer.gates, x[2]});
-  require_shape(c, R, "r", {directions, hidden * layer.gates, hidden});
+  const auto weights = [&](const Dim& depth) {
+    const Dim columns = hidden * layer.gates;
+    return is_transposed ? Dims{directions, depth, columns} : Dims{directions, columns, depth};
+  };
+  require_shape(c, W, "w", weights(x[2]));
+  require_shape(c, R, "r", weights(hidden));
   require_shape(c, Bias, "bias", {directions, hidden * (2 * layer.gates)});
   require_shape(c, Lengths, "lengths", {batch});
   require_shape(c, InitialH, "initial_h", state);
@@ -205,7 +210,8 @@ Values run_direction(const Layer& layer, Builder& b, const OpCall& c, const Valu
               .activations = std::span(activations).subspan(index * count, count),
               .hidden = c.input(R).dim(2),
               .recurrent_weights = b.transpose(mine(R)),
-              .peepholes = mine(Peepholes)};
+              .peepholes = mine(Peepholes),
+              .prepare = layer.prepare};
 
   Value from_input = b.matmul(x, b.transpose(mine(W)));
   if (const Value both = mine(Bias)) {
@@ -241,7 +247,7 @@ Values run_direction(const Layer& layer, Builder& b, const OpCall& c, const Valu
 
 Results decompose_layer(const Layer& layer, Builder& b, const OpCall& c) {
   const bool batch_first = is_batch_first(c.attrs);
-  Value x = widen(b, c.input(X));
+  Value x = layer.prepare(b, widen(b, c.input(X)));
   if (batch_first) x = swap_axes(b, x, 0, 1);
   Value within_length;
   if (c.input(Lengths)) {
@@ -280,7 +286,8 @@ void checked_lengths_shape(ShapeContext& c) {
   require(c.rank(1) > 0, "the sequence needs an axis of steps");
 }
 
-void define_layer(OpRegistry& r, OpHandle name, const Layer& layer) {
+void define_layer(OpRegistry& r, OpHandle name) {
+  const Layer layer = layer_of(name);
   r.define(name)
       .shape([layer](ShapeContext& c) { layer_shape(layer, c); })
       .decompose([layer](Builder& b, const OpCall& c) { return decompose_layer(layer, b, c); });
@@ -296,6 +303,26 @@ void require_lengths(const Ints& lengths, const Dim& steps) {
   }
 }
 
+Value GateActivation::operator()(Builder& b, const Value& x) const {
+  if (op == "Affine") return x * attrs[attr::alpha] + attrs[attr::beta];
+  if (op == "ScaledTanh") return b.tanh(x * attrs[attr::beta]) * attrs[attr::alpha];
+  return b.op(op, {x}, attrs);
+}
+
+std::vector<GateActivation> gate_activations(OpHandle layer, const Attributes& attrs) {
+  return activations_of(attrs, layer_of(layer).activations, direction_count(attrs));
+}
+
+void transposed_lstm_shape(ShapeContext& c) {
+  layer_shape(layer_of(op::LSTM), c, true);
+}
+
+Results decompose_lstm(Builder& b, const OpCall& c, Value (*prepare)(Builder&, const Value&)) {
+  Layer layer = layer_of(op::LSTM);
+  layer.prepare = prepare;
+  return decompose_layer(layer, b, c);
+}
+
 void register_recurrence(OpRegistry& r) {
   r.define(op::CheckedLengths)
       .shape(checked_lengths_shape)
@@ -303,14 +330,7 @@ void register_recurrence(OpRegistry& r) {
       .decompose([](Builder& b, const OpCall& c) -> Results { return b.identity(c.input(0)); })
       .no_gradient("it gives only integers")
       .shape_only(1);
-  define_layer(r, op::RNN, {.gates = 1, .states = 1, .activations = {op::Tanh}, .cell = rnn_cell});
-  define_layer(r, op::GRU,
-               {.gates = 3, .states = 1, .activations = {op::Sigmoid, op::Tanh}, .cell = gru_cell});
-  define_layer(r, op::LSTM,
-               {.gates = 4,
-                .states = 2,
-                .activations = {op::Sigmoid, op::Tanh, op::Tanh},
-                .cell = lstm_cell});
+  for (const OpHandle name : {op::RNN, op::GRU, op::LSTM}) define_layer(r, name);
 }
 
 }  // namespace plait

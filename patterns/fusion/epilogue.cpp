@@ -81,9 +81,10 @@ void finish_product_shape(ShapeContext& c, Dims shape) {
     require(may_equal(c.shape(Bias), {shape.back()}), "the bias {} does not fit the result {}",
             c.shape(Bias), shape);
   }
-  if (c.has_input(Residual)) {
-    require(may_equal(c.shape(Residual), shape), "{} cannot be added to the result {}",
-            c.shape(Residual), shape);
+  for (const ProductInput addend : {Residual, ResultAddend}) {
+    if (!c.has_input(addend)) continue;
+    require(may_equal(c.shape(addend), shape), "{} cannot be added to the result {}",
+            c.shape(addend), shape);
   }
   if (is_integer(c.dtype(Left))) {
     const DType unquantized = c.has_input(SumScale) ? DType::Float32 : DType::Int32;

@@ -27,6 +27,9 @@ enum ProductInput {
   /// With these two, the result is quantised.
   ResultScale,
   ResultZero,
+  /// Bytes that are then added, as the attribute `addition` says: it lists the numbers of the CPU's
+  /// Addend. The attribute `table` comes last.
+  ResultAddend,
 };
 
 MapFunction activation_of(const Attributes& attrs, std::string_view name = attr::function);

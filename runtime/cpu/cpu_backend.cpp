@@ -13,6 +13,7 @@
 #include "runtime/cpu/op_handles.h"
 #include "runtime/cpu/product/weight_format.h"
 #include "runtime/cpu/product/weight_pool.h"
+#include "runtime/cpu/quantized/rules.h"
 #include "runtime/cpu/rules.h"
 
 namespace plait::cpu {
@@ -23,6 +24,10 @@ const Rules& rules() {
     Rules rules;
     add_matmul(rules);
     add_integer_products(rules);
+    add_integer_epilogues(rules);
+    add_quantized_movement(rules);
+    add_lookups(rules);
+    add_dequantized_sums(rules);
     add_block_quantized_matmul(rules);
     add_block_gather(rules);
     add_projection(rules);
@@ -45,6 +50,7 @@ const Rules& rules() {
     add_transposes(rules);
     add_trees(rules);
     add_elementwise(rules);
+    add_quantized_elementwise(rules);
     return rules;
   }();
   return all;
@@ -54,11 +60,12 @@ bool may_have_narrow_weights(const Graph& graph) {
   const auto may_dequantize = [](const Node& node) {
     return node.op->has_bodies() || node.op->is(op::DequantizeLinear);
   };
-  const auto is_half = [](const ValueInfo& value) {
-    return is_float(value.fact.dtype) && size_of(value.fact.dtype) == 2;
+  const auto is_narrow = [](const ValueInfo& value) {
+    const DType dtype = value.fact.dtype;
+    return (is_float(dtype) || is_integer(dtype)) && size_of(dtype) <= 2;
   };
   return std::ranges::any_of(graph.nodes, may_dequantize) ||
-         std::ranges::any_of(graph.values, is_half);
+         std::ranges::any_of(graph.values, is_narrow);
 }
 
 // Only float32 is rounded, so narrower floats are widened first.

@@ -8,9 +8,9 @@
 #include "patterns/fusion/epilogue.h"
 #include "runtime/cpu/convolution/depthwise.h"
 #include "runtime/cpu/convolution/direct_convolution.h"
+#include "runtime/cpu/convolution/integer_depthwise.h"
 #include "runtime/cpu/convolution/window_sweep.h"
 #include "runtime/cpu/convolution/winograd_convolution.h"
-#include "runtime/cpu/elementwise/quantization.h"
 #include "runtime/cpu/layout/channels_last.h"
 #include "runtime/cpu/op_handles.h"
 #include "runtime/cpu/product/operands.h"
@@ -35,14 +35,15 @@ Kernel depthwise_kernel(const DepthwiseFilters& filters, simd::MapFunction activ
     const Tensor& x = c.input(Left);
     const auto& sweep = state_for_shapes<WindowSweep>(
         c, [&] { return WindowSweep(channels_last_window(c), x.dim(0), x.dim(-1)); });
-    const auto* image = static_cast<const float*>(x.raw());
-    if (is_integer(x.dtype())) {
-      auto* centred = static_cast<float*>(c.scratch(x.size() * sizeof(float)));
-      dequantize(x, 1, left_zero_of(c), centred);
-      image = centred;
-    }
     const Epilogue epilogue = epilogue_of(c, activation);
-    sweep.run(image, [&](const simd::WindowRun& run) { filters.apply(run, epilogue); });
+    sweep.run(x.data<float>(), [&](const simd::WindowRun& run) { filters.apply(run, epilogue); });
+  };
+}
+
+Kernel integer_depthwise_kernel(const IntegerDepthwise& filters, simd::MapFunction activation) {
+  return [=](KernelContext& c) {
+    const auto& window = state_for_shapes<Window>(c, [&] { return channels_last_window(c); });
+    filters.run(c.input(Left), left_zero_of(c), window, epilogue_of(c, activation));
   };
 }
 
@@ -61,8 +62,9 @@ Kernel make_conv_kernel(const NodeRef& node, std::vector<bool>& absorbed) {
   const WeightMatrix quantization = absorb_weights(node, absorbed);
   const int64_t groups = node.attrs()[attr::group];
   const simd::MapFunction activation = activation_of(node.attrs());
-  if (DepthwiseFilters::suit(w, groups))
-    return depthwise_kernel(DepthwiseFilters(w, quantization), activation);
+  if (DepthwiseFilters::suit(w, groups)) return depthwise_kernel(DepthwiseFilters(w), activation);
+  if (IntegerDepthwise::suits(w, node.attrs()))
+    return integer_depthwise_kernel({w, quantization, node.attrs()}, activation);
   const DirectConvolution direct(w, groups, quantization);
   Kernel directly = direct_kernel(direct, activation);
   if (!node.attrs().has(attr::winograd)) return directly;

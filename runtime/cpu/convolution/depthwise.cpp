@@ -7,20 +7,16 @@
 namespace plait::cpu {
 
 bool DepthwiseFilters::suit(const Tensor& w, int64_t groups) {
-  // Floats hold short sums of integers exactly: 256 * 255 * 255 < 2^24.
-  constexpr int64_t kMostExactTaps = 256;
-  return groups > 1 && w.dim(0) == groups && w.dim(1) == 1 &&
-         (is_float(w.dtype()) || w.size() / groups <= kMostExactTaps);
+  return is_float(w.dtype()) && groups > 1 && w.dim(0) == groups && w.dim(1) == 1;
 }
 
-DepthwiseFilters::DepthwiseFilters(const Tensor& w, const WeightMatrix& quantization) {
+DepthwiseFilters::DepthwiseFilters(const Tensor& w) {
   const int64_t channels = w.dim(0), taps = w.size() / channels;
   const Tensor floats = w.astype(DType::Float32);
   weights_ = Tensor::uninitialized(DType::Float32, {taps, channels});
   for (int64_t channel = 0; channel < channels; ++channel) {
     for (int64_t tap = 0; tap < taps; ++tap) {
-      weights_.data<float>()[tap * channels + channel] =
-          floats.data<float>()[channel * taps + tap] - quantization.zero_point(channel);
+      weights_.data<float>()[tap * channels + channel] = floats.data<float>()[channel * taps + tap];
     }
   }
 }

@@ -5,9 +5,11 @@
 #include "builder/scope.h"
 #include "ops/nn/window_runs.h"
 #include "runtime/cpu/convolution/window_scatter.h"
+#include "runtime/cpu/elementwise/quantization.h"
 #include "runtime/cpu/layout/channels_last.h"
 #include "runtime/cpu/op_handles.h"
 #include "runtime/cpu/rules.h"
+#include "runtime/cpu/simd/bytes.h"
 #include "runtime/cpu/simd/window_gradients.h"
 
 namespace plait::cpu {
@@ -28,6 +30,13 @@ void max_pool_kernel(KernelContext& c) {
   const auto& sweep = state_for_shapes<WindowSweep>(c, [&] {
     return WindowSweep(pool_window(c.attrs(), channels_first(x.shape())), x.dim(0), x.dim(-1));
   });
+  if (is_integer(x.dtype())) {
+    auto* codes = static_cast<uint8_t*>(c.output().raw());
+    return sweep.run(nullptr, [&](const simd::WindowRun& run) {
+      simd::max_pool_bytes(run, bytes_of(x), sign_flip(x.dtype()),
+                           codes + run.first_pixel * run.channels);
+    });
+  }
   float* y = c.output().data<float>();
   sweep.run(x.data<float>(), [=](const simd::WindowRun& run) {
     simd::max_pool(run, y + run.first_pixel * run.channels);
@@ -85,7 +94,7 @@ void plain_max_pool_kernel(KernelContext& c) {
 
 Replacement lower_max_pool(Rewriter& b, const NodeRef& node) {
   const Value x = node.input(0);
-  if (!is_ranked_float(x) || !comes_from_channels_last(x)) return std::nullopt;
+  if (!(is_ranked_float(x) || is_byte(x)) || !comes_from_channels_last(x)) return std::nullopt;
   if (node.output(1) && b.uses(node.output(1)) > 0) return std::nullopt;
   Results results =
       to_channels_first(b, Scope::of(b).add(max_pool_op(), {to_channels_last(b, x)}, node.attrs()));

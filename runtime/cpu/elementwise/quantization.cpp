@@ -14,40 +14,35 @@ namespace {
 
 enum Input { X, Scale, ZeroPoint };
 
-void quantize(const Tensor& x, float scale, float zero, Tensor& y) {
-  parallel_for(x.size(), 1, [&](int64_t begin, int64_t end) {
-    simd::quantize(x.data<float>() + begin, scale, zero, sign_flip(y.dtype()),
-                   static_cast<uint8_t*>(y.raw()) + begin, end - begin);
+void quantize(const float* x, Quantization q, uint8_t flip, uint8_t* y, int64_t count) {
+  parallel_for(count, 1, [&](int64_t begin, int64_t end) {
+    simd::quantize(x + begin, q.scale, q.zero, flip, y + begin, end - begin);
   });
 }
 
 void quantize_kernel(KernelContext& c) {
-  quantize(c.input(X), c.input(Scale).item<float>(),
-           unsigned_zero_point(c, ZeroPoint, sign_flip(c.output().dtype())), c.output());
+  const uint8_t flip = sign_flip(c.output().dtype());
+  quantize(c.input(X).data<float>(),
+           {c.input(Scale).item<float>(), unsigned_zero_point(c, ZeroPoint, flip)}, flip,
+           static_cast<uint8_t*>(c.output().raw()), c.output().size());
 }
 
 void dequantize_kernel(KernelContext& c) {
   const Tensor& x = c.input(X);
-  dequantize(x, c.input(Scale).item<float>(),
-             unsigned_zero_point(c, ZeroPoint, sign_flip(x.dtype())), c.output().data<float>());
+  const float scale = c.input(Scale).item<float>();
+  const uint8_t flip = sign_flip(x.dtype()), zero = unsigned_zero_point(c, ZeroPoint, flip);
+  float* y = c.output().data<float>();
+  parallel_for(x.size(), 1, [&](int64_t begin, int64_t end) {
+    simd::dequantize(bytes_of(x) + begin, flip, scale, zero, y + begin, end - begin);
+  });
 }
 
 void dynamic_quantize_kernel(KernelContext& c) {
   const Tensor& x = c.input(X);
-  simd::Extremes all;
-  std::mutex mutex;
-  parallel_for(x.size(), 1, [&](int64_t begin, int64_t end) {
-    const auto [least, greatest] = simd::extremes(x.data<float>() + begin, end - begin);
-    const std::lock_guard lock(mutex);
-    const float candidates[] = {least, greatest, all.least, all.greatest};
-    all = simd::extremes(candidates, std::size(candidates));
-  });
-  const float scale = all.least == all.greatest ? 1 : (all.greatest - all.least) / 255;
-  const float negated = -all.least;
-  uint8_t& zero = *c.output(ZeroPoint).data<uint8_t>();
-  simd::quantize(&negated, scale, 0, 0, &zero, 1);
-  *c.output(Scale).data<float>() = scale;
-  quantize(x, scale, zero, c.output());
+  const Quantization q =
+      quantize_dynamically(x.data<float>(), x.size(), c.output().data<uint8_t>());
+  *c.output(Scale).data<float>() = q.scale;
+  *c.output(ZeroPoint).data<uint8_t>() = q.zero;
 }
 
 bool has_one_scale(const NodeRef& node, const Value& floats, const Value& bytes) {
@@ -67,15 +62,6 @@ Replacement move_past_quantization(Rewriter& b, const NodeRef& node) {
   return results;
 }
 
-// The kernel for channels-last images takes floats.
-Replacement pool_bytes_as_floats(Rewriter& b, const NodeRef& pool) {
-  const Value x = pool.input(0);
-  if (!is_byte(x) || !comes_from_channels_last(x) || pool.output_count() > 1) return std::nullopt;
-  const Value one = scalar(b, 1, DType::Float32);
-  const Value pooled = with_input(b, pool, 0, b.dequantize_linear(x, one));
-  return b.quantize_linear(pooled, one, scalar(b, 0, x.dtype()));
-}
-
 }  // namespace
 
 bool quantizes_plainly(const NodeRef& node) {
@@ -88,11 +74,31 @@ bool dequantizes_plainly(const NodeRef& node) {
   return has_one_scale(node, node.output(), node.input(X));
 }
 
-void dequantize(const Tensor& x, float scale, uint8_t zero, float* y) {
-  parallel_for(x.size(), 1, [&](int64_t begin, int64_t end) {
-    simd::dequantize(bytes_of(x) + begin, sign_flip(x.dtype()), scale, zero, y + begin,
-                     end - begin);
+std::optional<Quantization> known_quantization(const NodeRef& node) {
+  const bool quantizes = node.is(op::QuantizeLinear);
+  if (!(quantizes ? quantizes_plainly(node) : dequantizes_plainly(node))) return std::nullopt;
+  const std::optional<double> scale = known_scalar(node.input(Scale));
+  const std::optional<double> zero =
+      node.input(ZeroPoint) ? known_scalar(node.input(ZeroPoint)) : 0;
+  if (!scale || !zero || !is_ordinary_scale(static_cast<float>(*scale))) return std::nullopt;
+  const uint8_t flip = sign_flip((quantizes ? node.output() : node.input(X)).dtype());
+  return Quantization{static_cast<float>(*scale), static_cast<uint8_t>(*zero + flip)};
+}
+
+Quantization quantize_dynamically(const float* x, int64_t count, uint8_t* y) {
+  simd::Extremes all;
+  std::mutex mutex;
+  parallel_for(count, 1, [&](int64_t begin, int64_t end) {
+    const auto [least, greatest] = simd::extremes(x + begin, end - begin);
+    const std::lock_guard lock(mutex);
+    const float candidates[] = {least, greatest, all.least, all.greatest};
+    all = simd::extremes(candidates, std::size(candidates));
   });
+  Quantization q{all.least == all.greatest ? 1 : (all.greatest - all.least) / 255};
+  const float negated = -all.least;
+  simd::quantize(&negated, q.scale, 0, 0, &q.zero, 1);
+  quantize(x, q, 0, y, count);
+  return q;
 }
 
 bool is_byte(const Value& value) {
@@ -108,7 +114,6 @@ void add_quantization(Rules& rules) {
   rules.fusions.push_back({"channels-last",
                            {op::QuantizeLinear, op::DequantizeLinear, op::DynamicQuantizeLinear},
                            move_past_quantization});
-  rules.fusions.push_back({"channels-last", {op::MaxPool}, pool_bytes_as_floats});
   rules.kernels.push_back({op::QuantizeLinear, always(quantize_kernel), quantizes_plainly});
   rules.kernels.push_back({op::DequantizeLinear, always(dequantize_kernel), dequantizes_plainly});
   rules.kernels.push_back(

@@ -46,12 +46,13 @@ class BlockedProduct {
         sums_in_y_(tile_format_.sum_type == DType::Float32 && product.epilogue.stays_float()) {}
 
   void run(Range rows, Range columns) {
-    const int64_t height = even_block(rows.size(), kBlockRows);
+    const auto [most_rows, width] = block_size(columns.size());
+    const int64_t height = even_block(rows.size(), most_rows);
     for (int64_t top = rows.begin; top < rows.end; top += height) {
       const Range some_rows{top, std::min(top + height, rows.end)};
       if (!p_.a_is_transposed()) find_rows(some_rows);
-      for (int64_t left = columns.begin; left < columns.end; left += kBlockColumns) {
-        const Range part{left, std::min(left + kBlockColumns, columns.end)};
+      for (int64_t left = columns.begin; left < columns.end; left += width) {
+        const Range part{left, std::min(left + width, columns.end)};
         if (b_.format) {
           const bool is_last = part.end == columns.end && some_rows.end == rows.end;
           next_block_ = packed_panel(part.end < columns.end ? part.end : columns.begin, 0);
@@ -63,6 +64,15 @@ class BlockedProduct {
   }
 
  private:
+  // Integer sums come so fast that, unless they are deep, they must wait for their epilogue in the
+  // first-level cache.
+  std::pair<int64_t, int64_t> block_size(int64_t columns) const {
+    constexpr int64_t kShallowSteps = 128;
+    if (tile_format_.sum_type != DType::Int32 || !p_.epilogue.requantizes())
+      return {kBlockRows, kBlockColumns};
+    return {steps_ < kShallowSteps && columns > 32 ? kBlockRows / 2 : kBlockRows, 64};
+  }
+
   void find_rows(Range rows) {
     const std::byte* a = bytes_at(p_.a.data);
     if (p_.patches) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/cpu/simd/bytes.h"
 #include "runtime/cpu/simd/quantize.h"
 #include "runtime/cpu/simd/targets.h"
 
@@ -9,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "runtime/cpu/product/epilogue.cpp"
 #include <hwy/foreach_target.h>
 
-#include "runtime/cpu/simd/vectors-inl.h"
+#include "runtime/cpu/product/requantizer-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::simd::HWY_NAMESPACE {
@@ -17,18 +18,13 @@ namespace {
 
 constexpr int64_t kColumnsAtOnce = 256;
 
-template <class T>
-HWY_INLINE VecOf<T> load_or(const PerColumn<T>& numbers, T absent, int64_t j, int64_t lanes) {
-  if (numbers.data && numbers.step) return load(numbers.data + j, lanes);
-  return hn::Set(hn::Rebind<T, Tag>(), numbers.data ? *numbers.data : absent);
-}
-
 // `e` starts at column `left` of the sums. Both are copies, which the stores cannot alias.
-template <class Sum, bool AreWhole>
+template <class Sum>
 void finish_columns(const Sums s, const Epilogue e, int64_t rows, int64_t left, int64_t count) {
+  constexpr bool kAreWhole = std::is_same_v<Sum, int32_t>;
   HWY_ALIGN int32_t offsets[kColumnsAtOnce];
   HWY_ALIGN float scales[kColumnsAtOnce], unquantized[kColumnsAtOnce];
-  for_each_vector(AreWhole ? count : 0, [&](int64_t j, int64_t lanes) HWY_ATTR {
+  for_each_vector(kAreWhole ? count : 0, [&](int64_t j, int64_t lanes) HWY_ATTR {
     VecOf<int32_t> offset = load_or(e.integer_bias, 0, j, lanes);
     if (s.column_sums) {
       offset =
@@ -45,14 +41,8 @@ void finish_columns(const Sums s, const Epilogue e, int64_t rows, int64_t left, 
     const VecOf<int32_t> row_sum = hn::Set(kIntTag, s.w_zeros ? s.row_sums[row] : 0);
     for_each_vector(count, [&](int64_t j, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
       Vec x;
-      if constexpr (AreWhole) {
-        VecOf<int32_t> whole;
-        if constexpr (std::is_same_v<Sum, float>) {
-          whole = hn::ConvertInRangeTo(kIntTag, load(sums + j, lanes));
-        } else {
-          whole = load(sums + j, lanes);
-        }
-        whole = hn::Add(whole, load(offsets + j));
+      if constexpr (kAreWhole) {
+        VecOf<int32_t> whole = hn::Add(load(sums + j, lanes), load(offsets + j));
         if (s.w_zeros) whole = hn::NegMulAdd(row_sum, load(s.w_zeros + left + j, lanes), whole);
         if (e.dtype == DType::Int32)
           return store(whole, static_cast<int32_t*>(e.y) + start + j, lanes);
@@ -66,8 +56,9 @@ void finish_columns(const Sums s, const Epilogue e, int64_t rows, int64_t left, 
     });
     if (!e.clamps()) map_in_place(e.activation, y, count);
     if (e.quantizes()) {
-      simd::quantize(y, e.y_scale, e.y_zero, sign_flip(e.dtype), static_cast<uint8_t*>(e.y) + start,
-                     count);
+      uint8_t* codes = static_cast<uint8_t*>(e.y) + start;
+      simd::quantize(y, e.y_scale, e.y_zero, sign_flip(e.dtype), codes, count);
+      if (e.table) look_up(e.table, codes, codes, 1, 0, count);
     }
   }
 }
@@ -75,10 +66,9 @@ void finish_columns(const Sums s, const Epilogue e, int64_t rows, int64_t left, 
 }  // namespace
 
 void finish(const Sums& sums, const Epilogue& epilogue, int64_t rows, int64_t columns) {
-  auto* finish_some = finish_columns<float, false>;
-  if (epilogue.scale.data || epilogue.dtype == DType::Int32)
-    finish_some = finish_columns<float, true>;
-  if (sums.dtype == DType::Int32) finish_some = finish_columns<int32_t, true>;
+  if (sums.dtype == DType::Int32 && epilogue.requantizes())
+    return simd::requantize(sums, epilogue, rows, columns);
+  auto* finish_some = sums.dtype == DType::Int32 ? finish_columns<int32_t> : finish_columns<float>;
   for (int64_t left = 0; left < columns; left += kColumnsAtOnce)
     finish_some(sums, epilogue.from(0, left), rows, left, std::min(kColumnsAtOnce, columns - left));
 }

@@ -6,6 +6,7 @@
 
 #include "runtime/cpu/product/matrix.h"
 #include "runtime/cpu/simd/map.h"
+#include "runtime/cpu/simd/quantize.h"
 
 namespace plait::cpu {
 
@@ -14,6 +15,14 @@ template <class T>
 struct PerColumn {
   const T* data = nullptr;
   int64_t step = 1;
+};
+
+/// Bytes that are added to a quantised result, which is then bounded and quantised anew. All three
+/// have one type, and unsigned zero points.
+struct Addend {
+  const uint8_t* data = nullptr;
+  float scale, y_scale, low, high;
+  uint8_t zero, y_zero;
 };
 
 /// y = activation(alpha * scale * (sums + integer_bias) + bias + residual), stored as `dtype`.
@@ -33,12 +42,21 @@ struct Epilogue {
   /// For bytes. The zero point is unsigned: see sign_flip.
   float y_scale = 1;
   uint8_t y_zero = 0;
+  /// Only if requantizes().
+  Addend addend = {};
+  /// If given, each byte of the result is at last replaced by its entry here.
+  const uint8_t* table = nullptr;
 
   /// Whether float sums become a float result. A kernel may then sum in y, apply the bias, the
   /// residual and the bounds in its registers, and end with activate().
   bool stays_float() const { return dtype == DType::Float32 && !scale.data; }
   bool quantizes() const { return dtype == DType::UInt8 || dtype == DType::Int8; }
   bool clamps() const { return activation.op == simd::MapOp::Clamp; }
+  /// Whether integer sums become bytes by a multiplication, with nothing in between but bounds.
+  bool requantizes() const {
+    const bool is_linear = clamps() || activation.op == simd::MapOp::Copy;
+    return quantizes() && is_linear && !residual && is_ordinary_scale(y_scale);
+  }
   float low() const { return clamps() ? activation.alpha : -INFINITY; }
   float high() const { return clamps() ? activation.beta : INFINITY; }
   float* floats() const { return static_cast<float*>(y); }
@@ -58,6 +76,7 @@ struct Epilogue {
     part.y = static_cast<std::byte*>(y) + offset * (quantizes() ? 1 : 4);
     if (bias) part.bias += column;
     if (residual) part.residual += offset;
+    if (addend.data) part.addend.data += offset;
     if (integer_bias.data) part.integer_bias.data += column * integer_bias.step;
     if (scale.data) part.scale.data += column * scale.step;
     return part;
@@ -69,7 +88,7 @@ struct Epilogue {
 struct Sums {
   const void* data;
   int64_t stride;
-  /// Int32, or Float32 with alpha applied. Floats may also stand for whole numbers.
+  /// Int32, or Float32 with alpha applied.
   DType dtype = DType::Float32;
   /// za, and for each column sum(w - zw).
   int32_t a_zero = 0;
@@ -83,6 +102,8 @@ namespace simd {
 
 /// Applies all of the epilogue. The sums may lie in y.
 void finish(const Sums& sums, const Epilogue& epilogue, int64_t rows, int64_t columns);
+/// The same, for int32 sums and an epilogue that requantizes(). Whole vectors of sums are read.
+void requantize(const Sums& sums, const Epilogue& epilogue, int64_t rows, int64_t columns);
 
 }  // namespace simd
 }  // namespace plait::cpu

@@ -9,6 +9,7 @@
 #include "runtime/cpu/product/operands.h"
 #include "runtime/cpu/product/product.h"
 #include "runtime/cpu/rules.h"
+#include "runtime/cpu/thread_memory.h"
 
 namespace plait::cpu {
 namespace {
@@ -42,9 +43,11 @@ class MatMulKernel {
     Epilogue epilogue = epilogue_of(c, activation_);
     epilogue.alpha = alpha_;
     const int64_t count = std::ssize(a.offsets), columns = epilogue.stride;
-    const Panels packed = weights_ ? Panels(*weights_) : round_if_it_pays(c, operands);
+    const Panels shared = weights_ ? Panels(*weights_) : round_if_it_pays(c, operands);
     const auto multiply_range = [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
+        const bool packs_bytes = !weights_ && is_integer(c.input(Right).dtype());
+        const Panels packed = packs_bytes ? pack_bytes(c, b, i) : shared;
         multiply({.m = a.rows,
                   .n = columns,
                   .k = a.columns,
@@ -90,6 +93,16 @@ class MatMulKernel {
     const WeightFormat& format = *format_for(matrix);
     if (&format == &simd::float32_format()) return {};
     return pack(format, matrix, c.scratch(packed_bytes(format, matrix)));
+  }
+
+  // Bytes have no tile that reads them where they lie.
+  static Panels pack_bytes(const KernelContext& c, const MatrixStack& b, int64_t index) {
+    static thread_local ThreadMemory memory;
+    WeightMatrix matrix{
+        .values = b.view(c.input(Right), index), .depth = b.rows, .columns = b.columns};
+    if (c.has_input(RightZero)) matrix.zero_points = c.input(RightZero).astype(DType::Float32);
+    const WeightFormat& format = *format_for(matrix);
+    return pack(format, matrix, memory.bytes(packed_bytes(format, matrix)));
   }
 
   Ints a_order_, b_order_;

@@ -14,6 +14,13 @@ PerColumn<T> per_column(const KernelContext& c, int input) {
   return {c.input(input).data<T>(), c.input(input).size() > 1};
 }
 
+Addend addend_of(const KernelContext& c) {
+  const Floats& numbers = c.attrs()[attr::addition];
+  const auto real = [&](int i) { return static_cast<float>(numbers[i]); };
+  const auto zero = [&](int i) { return static_cast<uint8_t>(numbers[i]); };
+  return {bytes_of(c.input(ResultAddend)), real(0), real(1), real(2), real(3), zero(4), zero(5)};
+}
+
 }  // namespace
 
 DType precision_of(const NodeRef& node) {
@@ -43,6 +50,8 @@ Epilogue epilogue_of(const KernelContext& c, simd::MapFunction activation) {
   if (epilogue.quantizes()) {
     epilogue.y_scale = c.input(ResultScale).item<float>();
     epilogue.y_zero = unsigned_zero_point(c, ResultZero, sign_flip(y.dtype()));
+    if (c.has_input(ResultAddend)) epilogue.addend = addend_of(c);
+    if (c.attrs().has(attr::table)) epilogue.table = bytes_of(c.attrs()[attr::table]);
   }
   return epilogue;
 }

@@ -6,6 +6,7 @@
 #include "ir/axes.h"
 #include "plait/op/check.h"
 #include "runtime/cpu/product/weight_pool.h"
+#include "runtime/cpu/simd/bytes.h"
 #include "runtime/cpu/simd/matrices.h"
 
 namespace plait::cpu {
@@ -37,10 +38,12 @@ int64_t padded_columns(const WeightMatrix& w) {
 // Integer formats hold signed weights: unsigned ones, and their zero points, are 128 less.
 void find_zero_point_terms(const WeightMatrix& w, Range columns, int32_t* sums, int32_t* zeros) {
   const uint8_t flip = sign_flip(w.values.dtype);
-  std::fill_n(sums, columns.size(), 0);
-  for (int64_t k = 0; k < w.depth; ++k) {
-    for (int64_t j = 0; j < columns.size(); ++j)
-      sums[j] += *w.values.at<uint8_t>(k, columns.begin + j) ^ flip;
+  const MatrixView& m = w.values;
+  const auto* first = m.at<uint8_t>(0, columns.begin);
+  if (m.column_stride == 1) {
+    simd::sum_byte_columns(first, flip, m.row_stride, w.depth, columns.size(), sums);
+  } else {
+    simd::sum_byte_rows(first, flip, m.column_stride, columns.size(), w.depth, sums);
   }
   for (int64_t j = 0; j < columns.size(); ++j) {
     const int32_t unsigned_zero = static_cast<int32_t>(w.zero_point(columns.begin + j)) + flip;

@@ -96,6 +96,14 @@ HWY_INLINE void add_outer_product(typename Math::Sums (&sums)[Rows][Vectors],
   }
 }
 
+// Without the barrier, the compiler works out the address of each of a tile's vectors beforehand,
+// which takes longer than a shallow product.
+template <class T>
+HWY_INLINE void step_down(T*& row, int64_t stride) {
+  row += stride;
+  asm("" : "+r"(row));
+}
+
 // Writes the sums out. `last_lanes` is the width of the last vector of each row.
 template <class Sum, int Rows, int Vectors>
 HWY_INLINE void finish_tile(VecOf<Sum> (&sums)[Rows][Vectors], const PanelProduct& p, int64_t row,
@@ -115,10 +123,10 @@ HWY_INLINE void finish_tile(VecOf<Sum> (&sums)[Rows][Vectors], const PanelProduc
   if (p.addend) {
     const Sum* addend = static_cast<const Sum*>(p.addend) + row * stride;
     PLAIT_UNROLLED
-    for (int i = 0; i < Rows; ++i) {
+    for (int i = 0; i < Rows; ++i, step_down(addend, stride)) {
       PLAIT_UNROLLED
       for (int v = 0; v < Vectors; ++v)
-        sums[i][v] = hn::Add(sums[i][v], load(addend + i * stride + v * kLanes, lanes(v)));
+        sums[i][v] = hn::Add(sums[i][v], load(addend + v * kLanes, lanes(v)));
     }
   }
   if constexpr (kAreFloats) {
@@ -133,9 +141,9 @@ HWY_INLINE void finish_tile(VecOf<Sum> (&sums)[Rows][Vectors], const PanelProduc
   }
   Sum* to = static_cast<Sum*>(p.sums) + row * stride;
   PLAIT_UNROLLED
-  for (int i = 0; i < Rows; ++i) {
+  for (int i = 0; i < Rows; ++i, step_down(to, stride)) {
     PLAIT_UNROLLED
-    for (int v = 0; v < Vectors; ++v) store(sums[i][v], to + i * stride + v * kLanes, lanes(v));
+    for (int v = 0; v < Vectors; ++v) store(sums[i][v], to + v * kLanes, lanes(v));
   }
 }
 
@@ -155,7 +163,7 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, int64_t begin, int64_t e
   constexpr bool kTwoChains = Rows * Vectors <= 4;
   const int64_t b_stride = p.b_stride, steps = p.steps, pace = prefetcher.pace;
   const int64_t last_lanes = p.columns - (Vectors - 1) * kLanes;
-  const Sum* first_read = static_cast<const Sum*>(p.addend ? p.addend : p.sums);
+  const Sum* first_read = static_cast<const Sum*>(p.addend ? p.addend : p.sums) + begin * p.sums_stride;
   const std::byte* ahead = prefetcher.next;
   for (int64_t row = begin; row < end; row += Rows) {
     typename Math::Sums sums[Rows][Vectors], odd_sums[Rows][Vectors];
@@ -165,8 +173,13 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, int64_t begin, int64_t e
       a[i] = p.a_rows[row + i];
       PLAIT_UNROLLED
       for (int v = 0; v < Vectors; ++v) sums[i][v] = odd_sums[i][v] = hn::Zero(Math::kSumTag);
-      for (int column = 0; column < Vectors * kLanes; column += 16)
-        __builtin_prefetch(first_read + (row + i) * p.sums_stride + column);
+      // Integer sums wait for their epilogue in memory that is in the cache already.
+      if constexpr (std::is_same_v<Sum, float>) {
+        PLAIT_UNROLLED
+        for (int column = 0; column < Vectors * kLanes; column += 16)
+          __builtin_prefetch(first_read + column);
+        step_down(first_read, p.sums_stride);
+      }
     }
     const std::byte* b = p.b;
     for (int64_t segment = 0; segment < p.segments; ++segment) {
