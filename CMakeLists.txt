@@ -29,6 +29,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(OpenMP REQUIRED)
 find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)
 
 # The Builder's typed methods, in C++ and Python, come from the table of op signatures.
@@ -83,8 +84,8 @@ if(NOT PLAIT_SANITIZE)  # The sanitizers' own symbols are the program's to defin
   target_link_options(plait PRIVATE -Wl,--no-undefined)
 endif()
 set(libraries ONNX::onnx hwy::hwy Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json
-              ZLIB::ZLIB OpenMP::OpenMP_CXX ${PCRE2_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS}
-              $<LINK_ONLY:protobuf::libprotobuf>)
+              ZLIB::ZLIB OpenMP::OpenMP_CXX ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} ${ZIP_LIBRARY}
+              ${CMAKE_DL_LIBS} $<LINK_ONLY:protobuf::libprotobuf>)
 target_link_libraries(plait PRIVATE ${libraries})
 
 # A part of the library: the sources in FOLDERS, except for their subfolders in EXCEPT, compiled with
@@ -113,7 +114,7 @@ add_part(plait_base FOLDERS base ir runtime/cpu/simd PRECOMPILE ${standard_heade
 add_part(plait_core FOLDERS builder ops formats patterns runtime assembly
          EXCEPT "contrib|picture|simd|cuda" PRECOMPILE ${internal_headers})
 # The shipped extensions are part of the library, so that nobody has to load them.
-add_part(plait_extensions FOLDERS extensions EXCEPT cuda PRECOMPILE ${op_headers})
+add_part(plait_extensions FOLDERS extensions generation EXCEPT cuda PRECOMPILE ${op_headers})
 target_include_directories(plait_extensions PRIVATE extensions)
 add_part(plait_light FOLDERS ops/contrib formats/picture autodiff training checkers
          PRECOMPILE ${internal_headers} OPTIONS ${light_optimization})

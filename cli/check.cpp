@@ -6,11 +6,13 @@
 #include "autodiff/parameters.h"
 #include "cli/difference.h"
 #include "cli/feeds.h"
+#include "cli/files.h"
 #include "cli/text.h"
 #include "formats/npy.h"
 #include "ir/op.h"
 #include "plait/gradients.h"
 #include "plait/op/check.h"
+#include "training/node_mapping.h"
 
 namespace plait::cli {
 namespace {
@@ -25,8 +27,9 @@ struct CheckOptions {
   Strings wrt;
 };
 
-void check_fast_path(const Model& model, const NamedTensors& feeds, const CheckOptions& options) {
-  const Comparer comparer(model, feeds, options.session, options.tolerance);
+void check_fast_path(const Model& model, const NamedTensors& feeds, const SessionOptions& session,
+                     std::optional<double> tolerance) {
+  const Comparer comparer(model, feeds, session, tolerance);
   const std::vector<Comparison> outputs = comparer.compare();
   std::vector<Strings> rows{{"output", "error", "tolerance", ""}};
   for (const Comparison& output : outputs) {
@@ -43,6 +46,38 @@ void check_fast_path(const Model& model, const NamedTensors& feeds, const CheckO
   fail("the first node that differs is {}: its output '{}' has a relative error of {}{}",
        describe(*node), cause.name, fmt::format("{:.2g}", cause.error),
        is_random ? " (it draws random numbers)" : "");
+}
+
+// The model with float32 activations, if it lets products round them to 8 bits.
+std::optional<Model> without_rounding(const Model& model) {
+  constexpr int64_t kInt8Accuracy = 4;
+  bool rounds = false;
+  const NodeMapper exact = [&](Builder& b, Node node, const std::vector<Value>& inputs) {
+    if (node.op->is(op::microsoft::MatMulNBits) &&
+        node.attrs[attr::accuracy_level] == kInt8Accuracy) {
+      node.attrs.set(attr::accuracy_level, 0);
+      rounds = true;
+    }
+    return map_bodies(b, node, inputs, exact);
+  };
+  Builder b;
+  Replay replay(graph_of(model), b);
+  replay.declare_inputs_and_weights();
+  map_nodes(replay, graph_of(model), exact);
+  replay.declare_outputs_and_names();
+  return rounds ? std::optional(b.build()) : std::nullopt;
+}
+
+// The reference does not round. So that the allowance for rounding hides no other fault, the model
+// is first checked without it.
+void check_outputs(const Model& model, const NamedTensors& feeds, const CheckOptions& options) {
+  constexpr double kRoundingTolerance = 0.1;
+  const std::optional<Model> exact = without_rounding(model);
+  if (!exact) return check_fast_path(model, feeds, options.session, options.tolerance);
+  fmt::print("With float32 activations\n");
+  check_fast_path(*exact, feeds, options.session, options.tolerance);
+  fmt::print("\nWith activations rounded to 8 bits, as accuracy_level=4 allows\n");
+  check_fast_path(model, feeds, options.session, options.tolerance.value_or(kRoundingTolerance));
 }
 
 // The output named "loss", or else the first one that holds floats.
@@ -82,10 +117,10 @@ void check(const CheckOptions& options) {
       options.gradients || (options.of.empty() && options.wrt.empty() && options.reference.empty()),
       "--of, --wrt and --reference go with --gradients");
   require(options.tolerance.value_or(0) >= 0, "--tolerance must be a number from 0 up");
-  const Model model = load(options.model);
+  const Model model = read_model(options.model);
   const NamedTensors feeds = gather_feeds(model, options.feeds);
   if (options.gradients) return check_gradients(model, feeds, options);
-  check_fast_path(model, feeds, options);
+  check_outputs(model, feeds, options);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "cli/dataset.h"
 #include "cli/generate.h"
 #include "plait/op/check.h"
+#include "runtime/session/decoder_ports.h"
 
 namespace plait::cli {
 namespace {
@@ -72,12 +73,34 @@ NamedTensors read_feeds(const Strings& arguments, const std::vector<Port>& input
   return feeds;
 }
 
+// A decoder's sizes depend on one another: the mask covers the cache and the new tokens. The cache
+// is empty unless its length or the mask's is set. Returns the inputs that follow from the sizes.
+NamedTensors settle_decoder(const DecoderPorts& ports, InputSizes& sizes) {
+  const auto size_or = [&](const std::string& input, size_t axis, int64_t otherwise) {
+    const auto type = sizes.types().find(input);
+    if (type == sizes.types().end() || type->second.shape.value_or(Dims{}).size() <= axis)
+      return otherwise;
+    const Dim& dim = (*type->second.shape)[axis];
+    return dim.is_constant() ? dim.value() : otherwise;
+  };
+  const int64_t batch = size_or(DecoderPorts::kIds, 0, 1);
+  const int64_t count = size_or(DecoderPorts::kIds, 1, kDefaultInnerSize);
+  int64_t past = std::max<int64_t>(size_or(DecoderPorts::kMask, 1, 0) - count, 0);
+  for (const DecoderPorts::Cache& cache : ports.caches) {
+    if (cache.length_axis) past = size_or(cache.past, *cache.length_axis, past);
+  }
+  sizes.set_shape(DecoderPorts::kIds, {batch, count});
+  for (const DecoderPorts::Cache& cache : ports.caches)
+    sizes.set_shape(cache.past, cache.shape(batch, past));
+  return ports.feeds(batch, past, count);
+}
+
 }  // namespace
 
 const std::string kFeedHelp =
     "Inputs are NAME=FILE.npy, or a .npz or .safetensors file of named arrays. With no files they\n"
     "are generated; a symbolic size is then 1 on a first axis and 32 elsewhere, unless it is "
-    "set.\n";
+    "set.\nA language model's cache is empty unless its length is set, and the mask follows.\n";
 
 void add_feed_options(Command& command, FeedOptions& options) {
   command.option("inputs,-i,--input", "[NAME=]FILE", options.files, "Files that hold the inputs");
@@ -92,6 +115,8 @@ NamedTensors gather_feeds(const Model& model, const FeedOptions& options) {
   for (const auto& [name, tensor] : feeds) sizes.learn(name, tensor.shape());
   if (!options.files.empty() && !options.generate) return feeds;
 
+  const std::optional<DecoderPorts> decoder = DecoderPorts::with_cache(graph_of(model));
+  const NamedTensors derived = decoder ? settle_decoder(*decoder, sizes) : NamedTensors();
   sizes.assume_defaults();
   // A file's functions learn the shapes of their arguments, and so the sizes that indices have to
   // stay below, only when the graph is copied.
@@ -100,7 +125,8 @@ NamedTensors gather_feeds(const Model& model, const FeedOptions& options) {
   for (const Graph::Input& input : graph.inputs) {
     const std::string& name = graph.values[input.value].name;
     if (input.fallback || feeds.find(name)) continue;
-    feeds.set(name, generate_input(graph, input.value, sizes, random));
+    const Tensor* given = derived.find(name);
+    feeds.set(name, given ? *given : generate_input(graph, input.value, sizes, random));
     fmt::print(stderr, "generated {}: {}\n", name, to_string(feeds[name]));
   }
   return feeds;

@@ -5,6 +5,7 @@
 #include "formats/npy.h"
 #include "formats/onnx/side_files.h"
 #include "formats/safetensors.h"
+#include "generation/model_folder.h"
 #include "plait/op/check.h"
 #include "plait/plugin.h"
 
@@ -39,8 +40,9 @@ std::vector<std::string> Arrays::names() const {
 }
 
 Model read_model(const std::string& path) {
-  files_read.push_back(path);
-  return load_listing_side_files(path, files_read);
+  const std::string file = model_file_at(path);
+  files_read.push_back(file);
+  return load_listing_side_files(file, files_read);
 }
 
 Tensor read_array(const std::string& path) {

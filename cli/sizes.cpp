@@ -12,9 +12,6 @@
 namespace plait::cli {
 namespace {
 
-// Large enough for the strides of most networks on images, and small enough to be quick.
-constexpr int64_t kDefaultInnerSize = 32;
-
 // Splits "name=value". The name may itself hold an equals sign.
 std::pair<std::string, std::string> split_setting(const std::string& text, const char* form) {
   const size_t equals = text.rfind('=');

@@ -9,6 +9,9 @@
 
 namespace plait::cli {
 
+/// Large enough for the strides of most networks on images, and small enough to be quick.
+constexpr int64_t kDefaultInnerSize = 32;
+
 struct SizeOptions {
   /// Such as "batch=4".
   Strings sizes;
@@ -31,6 +34,7 @@ class InputSizes {
 
   /// Takes the sizes of the symbols that are still open from the input's real shape.
   void learn(const std::string& input, const Shape& shape);
+  void set_shape(const std::string& input, const Shape& shape);
   /// Settles the rest: 1 on a first axis, and 32 on any other.
   void assume_defaults();
 
@@ -39,7 +43,6 @@ class InputSizes {
   Dim resolve(const Dim& dim) const;
 
  private:
-  void set_shape(const std::string& input, const Shape& shape);
   void resolve_types();
 
   const Graph& graph_;

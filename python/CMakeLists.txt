@@ -23,14 +23,17 @@ set(distribution ${PROJECT_BINARY_DIR}/python/plait-${PROJECT_VERSION}.dist-info
 file(WRITE ${distribution}/METADATA "Metadata-Version: 2.1\nName: plait\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${distribution}/entry_points.txt "[pytest11]\npopart = pytest_popart\n")
 
-# plait-bpe is a Python program, since Parquet comes through pyarrow.
-file(GENERATE OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/plait-bpe
-     CONTENT "#!/bin/sh
+# These commands are Python programs, since Parquet comes through pyarrow, and chat templates
+# through Jinja2.
+foreach(command bpe chat)
+  file(GENERATE OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/plait-${command}
+       CONTENT "#!/bin/sh
 PYTHONPATH=\"${PROJECT_BINARY_DIR}/python\${PYTHONPATH:+:$PYTHONPATH}\" \\
-  exec \"${Python_EXECUTABLE}\" -P -m plait._bpe_command \"$@\"
+  exec \"${Python_EXECUTABLE}\" -P -m plait._${command}_command \"$@\"
 "
-     FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ
-                      WORLD_EXECUTE)
+       FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ
+                        WORLD_EXECUTE)
+endforeach()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})

@@ -28,6 +28,7 @@ void bind_trainer(nb::module_& m);
 void bind_custom_ops(nb::module_& m);
 void bind_function_form(nb::module_& m);
 void bind_bpe(nb::module_& m);
+void bind_generator(nb::module_& m);
 void bind_internals(nb::module_& m);
 
 /// Any object, which the stub shows as the alias of that name in plait/_types.py. It is converted

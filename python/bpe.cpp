@@ -130,17 +130,28 @@ void bind_morfessor(nb::module_& m) {
           "path"_a, "Write the model as JSON, atomically.");
 }
 
-Ints encode(const bpe::Tokenizer& tokenizer, nb::handle text) {
+Ints encode(const bpe::Tokenizer& tokenizer, nb::handle text, bool add_special_tokens,
+            bool control_tokens) {
   const std::string bytes = to_string(text);
   const nb::gil_scoped_release unlocked;
-  return tokenizer.encode(bytes);
+  return tokenizer.encode(bytes, {add_special_tokens, control_tokens});
 }
 
-std::vector<Ints> encode_batch(const bpe::Tokenizer& tokenizer, nb::handle texts) {
+std::vector<Ints> encode_batch(const bpe::Tokenizer& tokenizer, nb::handle texts,
+                               bool add_special_tokens, bool control_tokens) {
   Strings batch;
   for (const nb::handle text : texts) batch.push_back(to_string(text));
   const nb::gil_scoped_release unlocked;
-  return tokenizer.encode_batch(batch);
+  return tokenizer.encode_batch(batch, {add_special_tokens, control_tokens});
+}
+
+using TextPart = std::pair<std::string, std::optional<int64_t>>;
+
+std::vector<TextPart> split_at_control_tokens(const bpe::Tokenizer& tokenizer, nb::handle text) {
+  std::vector<TextPart> parts;
+  for (const auto& [part, id] : tokenizer.split_at_control_tokens(to_string(text)))
+    parts.emplace_back(part, id);
+  return parts;
 }
 
 void bind_tokenizer(nb::module_& m) {
@@ -154,8 +165,9 @@ void bind_tokenizer(nb::module_& m) {
           "path"_a, "add_prefix_space"_a.none())
       .def_prop_ro("vocab_size", &Tokenizer::vocab_size)
       .def_prop_ro("vocabulary", [](const Tokenizer& self) { return self.vocabulary(); })
-      .def("encode", encode, "text"_a.none())
-      .def("encode_batch", encode_batch, "texts"_a)
+      .def("encode", encode, "text"_a.none(), "add_special_tokens"_a, "control_tokens"_a)
+      .def("encode_batch", encode_batch, "texts"_a, "add_special_tokens"_a, "control_tokens"_a)
+      .def("split_at_control_tokens", split_at_control_tokens, "text"_a.none())
       .def("decode", [](const Tokenizer& self, const Ints& ids) { return self.decode(ids); })
       .def(
           "add_encode",

@@ -108,5 +108,6 @@ NB_MODULE(_core, m) {
   bind_custom_ops(m);
   bind_function_form(m);
   bind_bpe(m);
+  bind_generator(m);
   bind_internals(m);
 }

@@ -48,6 +48,13 @@ class BoundTrainer : public Trainer {
 
   DataByName step_on(const Feeds& feeds, std::optional<double> samples) {
     Borrower borrower(Borrower::DeviceTensors::Stay);
+    const auto read_by_name = [&] { return borrower.read_feeds(feeds, inputs()); };
+    // What is fed beyond the inputs may be a language model's empty cache.
+    if (convert_arguments(is_distributed_, [&] { return to_dict(feeds).size(); }) >
+        inputs_.size()) {
+      const NamedTensors tensors = convert_arguments(is_distributed_, read_by_name);
+      return to_python(without_gil([&] { return step(tensors, samples); }));
+    }
     std::vector<Tensor> arguments(inputs_.size()), results(outputs_.size());
     convert_arguments(is_distributed_, [&] {
       inputs_.match(to_dict(feeds), [&](size_t i, nb::handle value) {
@@ -193,10 +200,14 @@ Calls from several threads take turns, and one that raises changes nothing.)")
            "memory_limit"_a = nb::none(), kInitDoc)
       .def_prop_ro(
           "inputs", [](const BoundTrainer& self) { return self.inputs(); },
-          "The model's inputs, and any that an attached loss adds.")
+          "The model's inputs, and any that an attached loss adds, without a language model's "
+          "cache.")
       .def_prop_ro(
           "outputs", [](const BoundTrainer& self) { return self.outputs(); },
-          "The model's outputs, and the loss if it is not among them.")
+          R"(The model's outputs, and the loss if it is not among them.
+
+A language model's cache is left out, and so are its logits if the loss is a CrossEntropy: only
+evaluate returns those.)")
       .def_prop_ro(
           "loss_name", [](const BoundTrainer& self) { return self.loss_name(); },
           "The output that is the loss. An attached one is \"loss\", unless that is taken.")
@@ -218,7 +229,8 @@ loss is the mean of.)")
            "Return copies of all weights: trained, frozen, running statistics and adapters.")
       .def("set_weights", set_weights, "weights"_a, "Replace some or all of the weights.")
       .def("model", &Trainer::model, Unlocked(),
-           "Return the model with the new weights, and any adapters merged in.")
+           "Return the model with the new weights, and any adapters merged in, or beside quantised "
+           "matrices.")
       .def("save", save, "path"_a, "Write model() as an ONNX file.")
       .def("save_checkpoint", save_checkpoint, "path"_a,
            "Write all that it takes to go on as if training had never stopped.")

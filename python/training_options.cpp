@@ -135,7 +135,8 @@ void bind_training_options(nb::module_& m) {
   bind_losses(m);
   bind_settings(m, "LoRA", R"(Low-rank adapters: a matrix W acts as W + alpha / rank * B A.
 
-targets: names or globs of weights that MatMul or Gemm nodes multiply by, or of those nodes.)",
+targets: names or globs of weights that MatMul, Gemm or MatMulNBits nodes multiply by, or of those
+    nodes.)",
                 required("targets", &LoRA::targets), field("rank", &LoRA::rank),
                 field("alpha", &LoRA::alpha));
   m.def("linear_schedule", linear_schedule, "steps"_a, "warmup"_a = 0, "last"_a = 0.0,

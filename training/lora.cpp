@@ -9,6 +9,7 @@
 #include "ir/convert.h"
 #include "ir/op.h"
 #include "plait/session.h"
+#include "training/node_mapping.h"
 #include "training/parameters/choice.h"
 
 namespace plait {
@@ -22,6 +23,8 @@ struct MatrixUse {
 };
 
 std::optional<MatrixUse> matrix_use(const Graph& graph, const Node& node) {
+  if (node.op->is(op::microsoft::MatMulNBits) && stored_tensor(graph, node.inputs[1]))
+    return MatrixUse{node.inputs[1], true, false};
   const bool is_gemm = node.op->is(op::Gemm);
   if (!is_gemm && !node.op->is(op::MatMul)) return std::nullopt;
   for (const bool right : {true, false}) {
@@ -51,6 +54,10 @@ struct Factors {
   Value matrix, a, b;
 };
 
+Value low_rank_product(Builder& b, const Value& x, const Factors& factors, double scale) {
+  return b.matmul(b.matmul(x, b.transpose(factors.a)) * scale, b.transpose(factors.b));
+}
+
 // x W + (x A') B' scale. The large matrix stays a constant, and gets no gradient.
 Value factored_product(Builder& b, const Node& node, const Factors& factors,
                        std::vector<Value> inputs) {
@@ -60,20 +67,45 @@ Value factored_product(Builder& b, const Node& node, const Factors& factors,
       factors.adapter.inputs_first == transposes ? b.transpose(factors.matrix) : factors.matrix;
   const Value x = is_gemm && node.attrs[attr::transA] ? b.transpose(inputs[0]) : inputs[0];
   const double scale = factors.adapter.scale * (is_gemm ? node.attrs[attr::alpha] : 1);
-  const Value narrow = b.matmul(x, b.transpose(factors.a)) * scale;
-  return copy_node(b, node, inputs) + b.matmul(narrow, b.transpose(factors.b));
+  return copy_node(b, node, inputs) + low_rank_product(b, x, factors, scale);
 }
 
 Factors add_factors(Builder& b, const Adapter& adapter, const Value& matrix,
                     std::mt19937_64& random) {
-  const int64_t inputs = matrix.dim(adapter.inputs_first ? 0 : 1).value();
-  const int64_t outputs = matrix.dim(adapter.inputs_first ? 1 : 0).value();
-  Tensor a(DType::Float64, {adapter.rank, inputs});
-  const double bound = 1 / std::sqrt(static_cast<double>(inputs));
+  Tensor a(DType::Float64, {adapter.rank, adapter.inputs});
+  const double bound = 1 / std::sqrt(static_cast<double>(adapter.inputs));
   std::generate_n(a.data<double>(), a.size(),
                   [&] { return (static_cast<double>(random() >> 11) * 0x1p-52 - 1) * bound; });
-  return {adapter, matrix, b.weight(adapter.a_name(), a.astype(matrix.dtype())),
-          b.weight(adapter.b_name(), Tensor(matrix.dtype(), {outputs, adapter.rank}))};
+  return {adapter, matrix, b.weight(adapter.a_name(), a.astype(adapter.dtype)),
+          b.weight(adapter.b_name(), Tensor(adapter.dtype, {adapter.outputs, adapter.rank}))};
+}
+
+Adapter adapter_for(const Graph& graph, const Node& node, const MatrixUse& use, const LoRA& lora) {
+  const std::string& matrix = graph.values[use.matrix].name;
+  Adapter adapter{.matrix = matrix,
+                  .name = matrix,
+                  .inputs_first = use.inputs_first,
+                  .is_quantized = node.op->is(op::microsoft::MatMulNBits),
+                  .dtype = graph.fact(node.outputs[0]).dtype,
+                  .rank = lora.rank,
+                  .scale = lora.alpha / static_cast<double>(lora.rank)};
+  const Tensor& stored = *stored_tensor(graph, use.matrix);
+  adapter.inputs = adapter.is_quantized ? node.attrs[attr::K] : stored.dim(!use.inputs_first);
+  adapter.outputs = adapter.is_quantized ? node.attrs[attr::N] : stored.dim(use.inputs_first);
+  for (int round = 2; graph.names.contains(adapter.a_name()); ++round)
+    adapter.name = message("{}.{}", matrix, round);
+  return adapter;
+}
+
+Tensor merged_matrix(const Adapter& adapter, const Tensor& matrix, const TensorMap& tensors) {
+  Builder b;
+  const auto constant = [&](const Tensor& tensor) {
+    return b.constant(tensor.astype(widened(matrix.dtype())));
+  };
+  b.output("sum",
+           sum_with_adapter(b, adapter, constant(matrix), constant(tensors.at(adapter.a_name())),
+                            constant(tensors.at(adapter.b_name()))));
+  return Session(b.build(), {.optimize = false}).run({})["sum"];
 }
 
 }  // namespace
@@ -91,6 +123,7 @@ std::vector<Adapter> choose_adapters(const Graph& graph, const LoRA& lora) {
     const std::optional<MatrixUse> use = matrix_use(graph, node);
     if (!use) continue;
     const std::string& name = graph.values[use->matrix].name;
+    if (name.ends_with(".lora_A") || name.ends_with(".lora_B")) continue;
     if (example.empty()) example = message(", such as '{}' of {}", name, describe(node));
     const auto is_match = [&](const std::string& target) {
       return is_selected(graph, name, target) || (!node.name.empty() && matches(node.name, target));
@@ -98,10 +131,10 @@ std::vector<Adapter> choose_adapters(const Graph& graph, const LoRA& lora) {
     if (std::ranges::none_of(lora.targets, is_match)) continue;
     std::erase_if(unmatched, is_match);
     if (std::ranges::count(adapters, name, &Adapter::matrix) > 0) continue;
-    const double scale = lora.alpha / static_cast<double>(lora.rank);
-    adapters.push_back({name, use->inputs_first, lora.rank, scale});
+    adapters.push_back(adapter_for(graph, node, *use, lora));
   }
-  require(unmatched.empty(), "the LoRA targets {} match no matrix of a MatMul or Gemm{}", unmatched,
+  require(unmatched.empty(),
+          "the LoRA targets {} match no matrix of a MatMul, Gemm or MatMulNBits{}", unmatched,
           example);
   return adapters;
 }
@@ -116,14 +149,27 @@ Graph with_adapters(const Graph& graph, const std::vector<Adapter>& adapters, ui
     const ValueId id = graph.find(adapter.matrix);
     const Factors factors = add_factors(b, adapter, replay[id], random);
     adapted.emplace(id, factors);
+    if (adapter.is_quantized) continue;
     // Every other reader, such as a tied embedding, sees the sum, as it will after merging.
     replay.bind(id, sum_with_adapter(b, adapter, factors.matrix, factors.a, factors.b));
   }
+  // In bodies too, such as the two branches of a merged decoder.
+  const NodeMapper beside_quantized = [&](Builder& inner, const Node& node,
+                                          const std::vector<Value>& inputs) -> Results {
+    Results results = map_bodies(inner, node, inputs, beside_quantized);
+    if (!node.op->is(op::microsoft::MatMulNBits)) return results;
+    for (const auto& [id, factors] : adapted) {
+      if (factors.matrix != inputs[1]) continue;
+      return inner.add(results, low_rank_product(inner, inputs[0], factors, factors.adapter.scale));
+    }
+    return results;
+  };
   for (const Node& node : graph.nodes) {
     const std::optional<MatrixUse> use = matrix_use(graph, node);
     const auto factors = use && use->is_right_operand ? adapted.find(use->matrix) : adapted.end();
-    if (factors == adapted.end() || factors->second.adapter.inputs_first != use->inputs_first) {
-      replay.copy(node);
+    if (factors == adapted.end() || factors->second.adapter.is_quantized ||
+        factors->second.adapter.inputs_first != use->inputs_first) {
+      replay.bind_outputs(node, beside_quantized(b, node, replay[node.inputs]));
     } else {
       replay.bind(node.outputs[0], factored_product(b, node, factors->second, replay[node.inputs]));
     }
@@ -132,15 +178,20 @@ Graph with_adapters(const Graph& graph, const std::vector<Adapter>& adapters, ui
   return finish(b);
 }
 
-Tensor merged_matrix(const Adapter& adapter, const Tensor& matrix, const TensorMap& tensors) {
-  Builder b;
-  const auto constant = [&](const Tensor& tensor) {
-    return b.constant(tensor.astype(widened(matrix.dtype())));
-  };
-  b.output("sum",
-           sum_with_adapter(b, adapter, constant(matrix), constant(tensors.at(adapter.a_name())),
-                            constant(tensors.at(adapter.b_name()))));
-  return Session(b.build(), {.optimize = false}).run({})["sum"];
+Graph with_trained_weights(const Graph& graph, TensorMap tensors,
+                           const std::vector<Adapter>& adapters) {
+  std::vector<Adapter> beside;
+  for (const Adapter& adapter : adapters) {
+    if (adapter.is_quantized) {
+      beside.push_back(adapter);
+      continue;
+    }
+    const Tensor& stored = *stored_tensor(graph, graph.find(adapter.matrix));
+    Tensor& matrix = tensors.emplace(adapter.matrix, stored).first->second;
+    matrix = merged_matrix(adapter, matrix, tensors);
+  }
+  if (beside.empty()) return with_weights(graph, tensors);
+  return with_weights(with_adapters(without_calls(graph), beside, 0), tensors);
 }
 
 }  // namespace plait

@@ -5,6 +5,7 @@
 #include "autodiff/parameters.h"
 #include "builder/replay.h"
 #include "runtime/execute/program.h"
+#include "training/decoder.h"
 #include "training/losses.h"
 #include "training/node_mapping.h"
 #include "training/parameters/choice.h"
@@ -20,14 +21,24 @@ SessionOptions session_options(const TrainerOptions& options) {
           .disabled_patterns = options.disabled_patterns};
 }
 
-Objective::Objective(const Graph& model, const TrainerOptions& options) {
+Objective::Objective(const Graph& model, const TrainerOptions& options, Use use) {
   // The last activation may lie inside a function.
-  Builder b(model_of(without_calls(torch::as_it_trains(separate_symbols(model)))));
-  loss = attach_loss(b, options.loss);
+  graph = without_calls(torch::as_it_trains(separate_symbols(model)));
+  const std::optional<DecoderPorts> decoder = DecoderPorts::with_cache(graph);
+  if (decoder) {
+    graph = on_whole_sequences(graph, *decoder);
+    for (const DecoderPorts::Cache& cache : decoder->caches) unfed.push_back(cache.past);
+    unfed.emplace_back(DecoderPorts::kHasPast);
+  }
   Strings outputs = options.outputs;
   if (outputs.empty()) {
-    for (const Graph::Output& output : model.outputs) outputs.push_back(output.name);
+    for (const Graph::Output& output : graph.outputs) outputs.push_back(output.name);
+    // A step would need all logits at once only to return them.
+    if (decoder && use == Use::Step && std::holds_alternative<CrossEntropy>(options.loss))
+      std::erase(outputs, DecoderPorts::kLogits);
   }
+  Builder b(model_of(std::move(graph)));
+  loss = attach_loss(b, options.loss);
   if (std::ranges::count(outputs, loss) == 0) outputs.push_back(loss);
   graph = without_calls(specialize(finish(b), {.outputs = outputs}));
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "autodiff/recomputation.h"
@@ -14,14 +15,29 @@
 #include "training/keyed_randomness.h"
 #include "training/modes.h"
 #include "training/sample_count.h"
+#include "training/vocabulary_loss.h"
 
 namespace plait {
 namespace {
 
+// Makes inputs of the weights that change, and of those that it puts in `frozen`.
+Graph with_weights_fed(const Graph& objective, const Strings& changing,
+                       const TrainerOptions& options, Objective::Use use, TensorMap& frozen) {
+  Graph graph = weights_as_inputs(objective, changing);
+  if (options.optimize && options.device == "cpu") {
+    frozen = matrices_to_read_in_place(graph);
+    graph = with_logits_in_parts(std::move(graph), use == Objective::Use::Step);
+  }
+  const auto names = std::views::keys(frozen);
+  if (!frozen.empty()) graph = weights_as_inputs(graph, {names.begin(), names.end()});
+  return with_shape_checks(graph);
+}
+
 // Simplified only once the changing weights are inputs, so that none is folded away, and before it
 // is differentiated, so that a spelled-out LayerNorm or GELU gets the gradient of the whole.
-Graph forward_pass(const Graph& graph, const Strings& changing, const TrainerOptions& options) {
-  Graph forward = with_shape_checks(weights_as_inputs(graph, changing));
+Graph forward_pass(const Graph& graph, const Strings& changing, const TrainerOptions& options,
+                   TensorMap& frozen) {
+  Graph forward = with_weights_fed(graph, changing, options, Objective::Use::Step, frozen);
   if (options.optimize) forward = simplify(std::move(forward), options.disabled_patterns);
   return with_keyed_randomness(forward, kRandomKeyInput);
 }
@@ -83,7 +99,7 @@ Graph StepGraph::with_gradients(const Objective& objective, const TrainerOptions
 
   Builder b;
   Scope& scope = Scope::of(b);
-  scope.adopt(forward_pass(moded.graph, changing, options));
+  scope.adopt(forward_pass(moded.graph, changing, options, frozen));
   std::vector<Value> weights;
   for (const std::string& name : candidates) weights.push_back(b.value(name));
   ReversePass pass(b, weights);
@@ -152,9 +168,11 @@ StepGraph::StepGraph(const Objective& objective, const UpdateRule& rule,
   graph = finish(b);
 }
 
-Graph evaluation_graph(const Objective& objective, const Strings& changing) {
-  const Graph graph = weights_as_inputs(in_mode(objective.graph, Mode::Inference).graph, changing);
-  return with_keyed_randomness(with_shape_checks(graph), kRandomKeyInput);
+EvaluationGraph::EvaluationGraph(const Objective& objective, const Strings& changing,
+                                 const TrainerOptions& options) {
+  graph = with_weights_fed(in_mode(objective.graph, Mode::Inference).graph, changing, options,
+                           Objective::Use::Evaluation, frozen);
+  graph = with_keyed_randomness(graph, kRandomKeyInput);
 }
 
 }  // namespace plait

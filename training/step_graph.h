@@ -26,12 +26,21 @@ struct StepGraph {
   /// The weights that are inputs: those two kinds, and any that no gradient turned out to reach.
   Strings changing;
   StateLayout state;
+  /// Weights that are inputs though they do not change: see matrices_to_read_in_place.
+  TensorMap frozen;
 
  private:
   Graph with_gradients(const Objective& objective, const TrainerOptions& options);
 };
 
 /// The objective in inference mode, with the weights that change as inputs.
-Graph evaluation_graph(const Objective& objective, const Strings& changing);
+struct EvaluationGraph {
+  EvaluationGraph(const Objective& objective, const Strings& changing,
+                  const TrainerOptions& options);
+
+  Graph graph;
+  /// As in StepGraph.
+  TensorMap frozen;
+};
 
 }  // namespace plait

@@ -124,19 +124,37 @@ class Trainer::State {
     ++progress_.steps;
   }
 
-  void evaluate(std::span<const Tensor> feeds, std::span<Tensor> results) {
+  NamedTensors evaluate(const NamedTensors& named_feeds) {
     require_idle();
+    const std::vector<Tensor> feeds = by_position(named_feeds);
     feed_checker_->check(feeds);
     check_targets_(feeds);
     const Working working(*this);
     if (!run_.evaluation) {
-      run_.evaluation = std::make_unique<StatefulProgram>(
-          evaluation_graph(Objective(run_.weights.model(), options_), run_.weights.changing),
-          session_options(options_), feed_checker_->inputs(),
-          controls_.added_to(run_.weights.state));
+      const Objective objective(run_.weights.model(), options_, Objective::Use::Evaluation);
+      evaluated_ = model_of(Graph(objective.graph)).outputs();
+      EvaluationGraph evaluation(objective, run_.weights.changing, options_);
+      run_.evaluation = compile(std::move(evaluation.graph), evaluation.frozen, {});
     }
     set_random_key();
+    std::vector<Tensor> results(evaluated_.size());
     hand_over(run_.evaluation->run(feeds), results);
+    return by_name(evaluated_, std::move(results));
+  }
+
+  /// A language model's cache is passed over, if it is empty.
+  std::vector<Tensor> by_position(const NamedTensors& feeds) const {
+    NamedTensors used;
+    for (const auto& [name, tensor] : feeds) {
+      if (std::ranges::count(unfed_, name) == 0) {
+        used.set(name, tensor);
+        continue;
+      }
+      require(
+          std::ranges::count(to_floats(tensor.to_host()), 0) == tensor.size() && tensor.size() <= 1,
+          "a language model is trained on whole sequences, with no past; leave '{}' out", name);
+    }
+    return feed_checker_->by_position(used);
   }
 
   const WeightStore& weights() const { return run_.weights; }
@@ -263,17 +281,17 @@ class Trainer::State {
   void start(WeightStore weights) {
     const Working working(*this);
     run_.weights = std::move(weights);
-    Graph graph = first_step_graph();
+    StepGraph step = first_step_graph();
     // The model's own copies of the changing weights can go before the step is compiled.
     run_.weights.set_model(with_weights(run_.weights.model(), run_.weights.state));
     if (options_.device == "cuda") {
       for (auto& [name, tensor] : run_.weights.state) tensor = to_cuda(tensor);
     }
-    run_.step = compile_step(std::move(graph));
+    run_.step = compile(std::move(step.graph), step.frozen, run_.layout.names);
   }
 
   // Also settles all that depends only on the model's structure, and gives the state its values.
-  Graph first_step_graph() {
+  StepGraph first_step_graph() {
     const Objective objective(run_.weights.model(), options_);
     if (!feed_checker_) {
       const Model ports = model_of(Graph(objective.graph));
@@ -281,6 +299,7 @@ class Trainer::State {
       check_targets_ = target_check(objective.graph, options_.loss);
       outputs_ = ports.outputs();
       loss_name_ = objective.loss;
+      unfed_ = objective.unfed;
     }
     run_.weights.adapters = objective.adapters;
 
@@ -298,13 +317,18 @@ class Trainer::State {
       const Fact& fact = step.graph.fact(step.graph.find(name));
       run_.weights.state.try_emplace(name, fact.dtype, to_shape(*fact.shape));
     }
-    return std::move(step.graph);
+    return step;
   }
 
-  std::unique_ptr<StatefulProgram> compile_step(Graph graph) const {
-    return std::make_unique<StatefulProgram>(
-        std::move(graph), session_options(options_), feed_checker_->inputs(),
-        controls_.added_to(run_.weights.state), run_.layout.names);
+  std::unique_ptr<StatefulProgram> compile(Graph graph, const TensorMap& frozen,
+                                           const Strings& updated) const {
+    TensorMap held = controls_.added_to(run_.weights.state);
+    for (const auto& [name, tensor] : frozen) {
+      if (budget_) budget_->charge(tensor.raw(), tensor.bytes());
+      held.emplace(name, tensor);
+    }
+    return std::make_unique<StatefulProgram>(std::move(graph), session_options(options_),
+                                             feed_checker_->inputs(), held, updated);
   }
 
   // Frozen weights are constants of the compiled graphs.
@@ -320,7 +344,7 @@ class Trainer::State {
       StepGraph step(Objective(model, options_), rule_, options_, exchange.get());
       require(step.state == run_.layout,
               "these frozen weights would change which weights are trained");
-      program = compile_step(std::move(step.graph));
+      program = compile(std::move(step.graph), step.frozen, run_.layout.names);
     });
     run_.step = std::move(program);
     run_.exchange = std::move(exchange);
@@ -391,7 +415,10 @@ class Trainer::State {
 
   std::optional<FeedChecker> feed_checker_;
   FeedCheck check_targets_;
-  std::vector<Port> outputs_;
+  /// Of a step, and of an evaluation.
+  std::vector<Port> outputs_, evaluated_;
+  /// See Objective.
+  Strings unfed_;
   std::string loss_name_;
   Controls controls_;
   Progress progress_;
@@ -433,7 +460,7 @@ const Strings& Trainer::trainable() const& {
 
 NamedTensors Trainer::step(const NamedTensors& feeds, std::optional<double> samples) {
   std::vector<Tensor> results(outputs().size());
-  const auto ordered = [&] { return state_->feed_checker().by_position(feeds); };
+  const auto ordered = [&] { return state_->by_position(feeds); };
   step_into(before_rendezvous(state_->is_distributed(), ordered), results, samples);
   return by_name(outputs(), std::move(results));
 }
@@ -446,9 +473,7 @@ void Trainer::step_into(std::span<const Tensor> feeds, std::span<Tensor> results
 
 NamedTensors Trainer::evaluate(const NamedTensors& feeds) const {
   const auto lock = state_->lock();
-  std::vector<Tensor> results(outputs().size());
-  with_memory_errors([&] { state_->evaluate(state_->feed_checker().by_position(feeds), results); });
-  return by_name(outputs(), std::move(results));
+  return with_memory_errors([&] { return state_->evaluate(feeds); });
 }
 
 int64_t Trainer::steps() const {

@@ -54,10 +54,7 @@ void WeightStore::set_model(Graph model) {
 Graph WeightStore::merged_model() const {
   TensorMap tensors;
   for (const std::string& name : changing) tensors[name] = copy_of(name);
-  for (const Adapter& adapter : adapters) {
-    tensors[adapter.matrix] = merged_matrix(adapter, at(adapter.matrix).to_host(), tensors);
-  }
-  return with_weights(model_, tensors);
+  return with_trained_weights(model_, std::move(tensors), adapters);
 }
 
 bool WeightStore::is_weight(const std::string& name) const {

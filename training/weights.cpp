@@ -1,5 +1,6 @@
 #include "training/weights.h"
 
+#include "autodiff/parameters.h"
 #include "builder/replay.h"
 #include "builder/scope.h"
 #include "ir/convert.h"
@@ -53,6 +54,23 @@ Graph weights_as_inputs(const Graph& graph, const Strings& names) {
     replay.bind(graph.find(name), as_type(b, input, fact.dtype));
   }
   return copy_the_rest(replay, graph);
+}
+
+TensorMap matrices_to_read_in_place(const Graph& graph) {
+  constexpr size_t kSmallestMatrix = size_t{256} << 10, kSmallestSum = size_t{128} << 20;
+  TensorMap matrices;
+  size_t sum = 0;
+  for (const Node& node : graph.nodes) {
+    if (!node.op->is(op::MatMul) && !node.op->is(op::Gemm)) continue;
+    ValueId operand = node.inputs[1];
+    const int source = graph.values[operand].producer;
+    if (source != kNoNode && graph.nodes[source].op->is(op::Transpose))
+      operand = graph.nodes[source].inputs[0];
+    const Tensor* matrix = stored_tensor(graph, operand);
+    if (!matrix || matrix->dtype() != DType::Float32 || matrix->bytes() < kSmallestMatrix) continue;
+    if (matrices.emplace(graph.values[operand].name, *matrix).second) sum += matrix->bytes();
+  }
+  return sum < kSmallestSum ? TensorMap() : matrices;
 }
 
 }  // namespace plait

@@ -23,4 +23,8 @@ Graph with_weights(const Graph& graph, const TensorMap& tensors);
 /// The input of a narrow float is float32, in which small updates are not lost.
 Graph weights_as_inputs(const Graph& graph, const Strings& names);
 
+/// The float32 matrices among the graph's weights, if a packed copy of them for each pass would
+/// take more memory than it is worth.
+TensorMap matrices_to_read_in_place(const Graph& graph);
+
 }  // namespace plait

@@ -2,39 +2,40 @@
 #pragma once
 
 #include <plait/attributes.h>
+#include <plait/bpe.h>
 
 #include <span>
 
 #include "bpe/string_table.h"
+#include "bpe/text_rules.h"
+#include "bpe/vocabulary.h"
 #include "bpe/words.h"
 
 namespace plait::bpe {
 
-/// What encoding looks up. It has the types of attributes, so that a node can hold it.
-struct EncodingTables {
-  /// int32[256]: the id of each byte.
+/// A vocabulary for looking up. It has the types of attributes, so that a node can hold it.
+struct CompiledVocabulary {
+  /// int32[256]: the id of each byte, or -1.
   Tensor byte_ids;
   /// int32[a power of two, 4]: a hash table of (left, right, rank, joined), with -1 where empty.
   Tensor merges;
-  std::span<const std::string> special_tokens;
-  std::span<const int64_t> special_ids;
-  bool add_prefix_space = true;
+  /// Vocabulary::rules, with `whole_words` for ignore_merges.
+  std::string rules;
 };
 
-struct CompiledVocabulary {
+/// Checks that the tokens and the merges agree.
+CompiledVocabulary compile(const Vocabulary& vocabulary);
+
+struct EncodingTables {
   Tensor byte_ids;
   Tensor merges;
-  Ints special_ids;
+  std::shared_ptr<const TextRules> rules = std::make_shared<TextRules>();
 };
-
-/// Checks that the three agree with one another.
-CompiledVocabulary compile(const Strings& tokens, const Strings& merges,
-                           const Strings& special_tokens);
 
 /// For one thread. It remembers the words that it has met.
 class Encoder {
  public:
-  explicit Encoder(const EncodingTables& tables);
+  explicit Encoder(const EncodingTables& tables, const TextOptions& options = {});
 
   void append_text(std::string_view text, Ints& ids);
   /// For a word that has been split off already.
@@ -50,13 +51,18 @@ class Encoder {
     int32_t next;
   };
 
-  void append_ordinary_text(std::string_view text, Ints& ids);
+  void append_normalized_text(std::string_view text, Ints& ids);
+  void append_piece(std::string_view piece, Ints& ids);
+  void append_checked_word(std::string_view word, Ints& ids);
+  void append_known_word(std::string_view word, Ints& ids);
+  void start_with_bytes(std::string_view word);
   void look_up_merge(Symbol& symbol) const;
   void join(int32_t position);
   void merge_by_scanning();
   void merge_by_heap();
 
-  const EncodingTables& tables_;
+  const TextRules& rules_;
+  const TextOptions options_;
   const int32_t* byte_ids_;
   const int32_t* merges_;
   const size_t slots_;
@@ -70,8 +76,11 @@ class Encoder {
 };
 
 /// On as many threads as the texts are worth.
-std::vector<Ints> encode_all(const EncodingTables& tables, std::span<const std::string> texts);
+std::vector<Ints> encode_all(const EncodingTables& tables, std::span<const std::string> texts,
+                             const TextOptions& options = {});
 
+/// What a token stands for, which need not be whole characters.
+std::string token_bytes(const Strings& tokens, int64_t id);
 /// With `add_prefix_space`, a space at the start is dropped.
 std::string decode(const Strings& tokens, std::span<const int64_t> ids, bool add_prefix_space);
 

@@ -64,7 +64,7 @@ double tokens_per_word(Encoder& encoder, const WordCounts& counts, const std::st
 Cuts token_cuts(Encoder& encoder, const Strings& tokens, std::string_view word) {
   Ints ids;
   encoder.append_word(message(" {}", word), ids);
-  ids.pop_back();
+  if (!ids.empty()) ids.pop_back();
   Cuts cuts;
   uint32_t end = 0;
   for (const int64_t id : ids) {
@@ -77,7 +77,7 @@ Cuts token_cuts(Encoder& encoder, const Strings& tokens, std::string_view word) 
 Evaluation score(const std::string& folder, const Lexicon& lexicon, const WordCounts& counts,
                  const Progress& progress) {
   const Vocabulary vocabulary = read_vocabulary(folder);
-  const CompiledVocabulary compiled = compile(vocabulary.tokens, vocabulary.merges, {});
+  const CompiledVocabulary compiled = compile(vocabulary);
   const EncodingTables tables{compiled.byte_ids, compiled.merges};
   Encoder encoder(tables);
 

@@ -29,24 +29,44 @@ void encode_shape(ShapeContext& c) {
   c.set_shape(1, shape);
 }
 
+std::string rules_in(const Attributes& attrs) {
+  return attrs.has("rules") ? attrs.text("rules") : "";
+}
+
 // Encode -> Lookup, whose tables are thus made once for a Session, and are freed with it.
 Results encode_by_lookup(Builder& b, const OpCall& call) {
-  const Strings& special_tokens = strings_or_none(call.attrs, "special_tokens");
-  const CompiledVocabulary compiled = compile(
-      call.attrs.strings("vocabulary"), strings_or_none(call.attrs, "merges"), special_tokens);
+  const Strings& tokens = call.attrs.strings("vocabulary");
+  const CompiledVocabulary compiled =
+      compile({tokens, strings_or_none(call.attrs, "merges"), rules_in(call.attrs)});
   Attributes attrs = call.attrs;
   attrs.erase("vocabulary").set("byte_ids", compiled.byte_ids).set("merges", compiled.merges);
-  if (!special_tokens.empty()) attrs.set("special_ids", compiled.special_ids);
+  if (!compiled.rules.empty()) attrs.set("rules", compiled.rules);
+  Ints special_ids;
+  for (const std::string& token : strings_or_none(attrs, "special_tokens")) {
+    special_ids.push_back(std::ranges::find(tokens, token) - tokens.begin());
+    require(special_ids.back() < std::ssize(tokens),
+            "the vocabulary lacks '{}', which the list of special tokens needs", token);
+  }
+  if (!special_ids.empty()) attrs.set("special_ids", special_ids);
   return b.op("ai.plait.bpe.Lookup", {call.input(0)}, std::move(attrs));
 }
 
+// A thread keeps the last rules that it read, since their patterns are slow to compile.
 EncodingTables tables_of(const Attributes& attrs) {
-  EncodingTables tables{.byte_ids = attrs.tensor("byte_ids"),
-                        .merges = attrs.tensor("merges"),
-                        .special_tokens = strings_or_none(attrs, "special_tokens"),
-                        .add_prefix_space = attrs.flag("add_prefix_space")};
-  if (attrs.has("special_ids")) tables.special_ids = attrs.ints("special_ids");
-  return tables;
+  const auto source =
+      std::tuple(rules_in(attrs), attrs.flag("add_prefix_space"),
+                 strings_or_none(attrs, "special_tokens"), attrs.ints_or("special_ids", {}));
+  thread_local std::remove_const_t<decltype(source)> last_source;
+  thread_local std::shared_ptr<const TextRules> last_rules;
+  if (!last_rules || source != last_source) {
+    const auto& [json, add_prefix_space, tokens, ids] = source;
+    require(ids.size() == tokens.size(), "needs an id for each special token");
+    std::vector<AddedToken> special;
+    for (size_t i = 0; i < ids.size(); ++i) special.push_back({tokens[i], ids[i]});
+    last_rules = std::make_shared<TextRules>(json, add_prefix_space, std::move(special));
+    last_source = source;
+  }
+  return {attrs.tensor("byte_ids"), attrs.tensor("merges"), last_rules};
 }
 
 void lookup_shape(ShapeContext& c) {
@@ -57,18 +77,20 @@ void lookup_shape(ShapeContext& c) {
   require(merges.dtype() == DType::Int32 && merges.rank() == 2 && merges.dim(1) == 4 &&
               std::has_single_bit(static_cast<uint64_t>(merges.dim(0))),
           "merges must be int32[a power of two, 4], got {}", merges);
-  require(tables.special_ids.size() == tables.special_tokens.size(),
-          "needs an id for each special token");
-  for (const std::string& token : tables.special_tokens)
-    require(!token.empty(), "a special token cannot be empty");
   encode_shape(c);
 }
 
 void lookup_kernel(KernelContext& c) {
-  const std::vector<Ints> rows = encode_all(tables_of(c.attrs()), c.input(0).values<std::string>());
+  const EncodingTables tables = tables_of(c.attrs());
+  std::vector<Ints> rows = encode_all(tables, c.input(0).values<std::string>());
+  // A row that is cut keeps what the post-processor put at its end.
+  const int64_t most = max_length_of(c.attrs());
+  const int64_t kept = std::min(most, std::ssize(tables.rules->trailing_ids));
   int64_t width = 0;
-  for (const Ints& row : rows) width = std::max(width, std::ssize(row));
-  width = std::min(width, max_length_of(c.attrs()));
+  for (Ints& row : rows) {
+    if (std::ssize(row) > most) row.erase(row.begin() + most - kept, row.end() - kept);
+    width = std::max(width, std::ssize(row));
+  }
 
   Shape shape = c.input(0).shape();
   shape.push_back(width);
@@ -77,7 +99,7 @@ void lookup_kernel(KernelContext& c) {
   const int64_t pad_id = c.attrs().integer("pad_id");
   parallel_for(rows.size(), 2 * width, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const int64_t length = std::min(std::ssize(rows[i]), width);
+      const int64_t length = std::ssize(rows[i]);
       int64_t* row_ids = ids.data<int64_t>() + i * width;
       int64_t* row_mask = mask.data<int64_t>() + i * width;
       std::copy_n(rows[i].begin(), length, row_ids);
@@ -123,7 +145,7 @@ void decode_kernel(KernelContext& c) {
 void register_tokenizer_ops(OpRegistry& r) {
   const auto define_encoder = [&](std::string_view name, std::string_view tables) -> OpDef& {
     return r.define(
-        message("ai.plait.bpe.{}<string>(text; {}, special_tokens: strings?, "
+        message("ai.plait.bpe.{}<string>(text; {}, special_tokens: strings?, rules: string?, "
                 "add_prefix_space: bool = true, pad_id: int = 0, max_length: int?) "
                 "-> ids[int64], mask[int64]",
                 name, tables));

@@ -10,23 +10,23 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-const Json& member(const Json& object, const char* name) {
-  static const Json kNull;
-  return object.contains(name) ? object[name] : kNull;
-}
-
-void set_token(Strings& tokens, const std::string& token, const Json& id) {
-  require(id.is_number_unsigned() && id.get<uint64_t>() < tokens.size(),
-          "ids must run from 0 without gaps, and that of '{}' does not", token);
+// `most` bounds the ids, and so the memory that a short file can ask for.
+void set_token(Strings& tokens, const std::string& token, const Json& id, size_t most) {
+  require(id.is_number_unsigned() && id.get<uint64_t>() < most,
+          "the id of '{}' must be a whole number below {}", token, most);
+  tokens.resize(std::max(tokens.size(), id.get<size_t>() + 1));
   std::string& slot = tokens[id.get<size_t>()];
   require(slot.empty() || slot == token, "'{}' and '{}' have the same id", slot, token);
   slot = token;
 }
 
-// `added` is how many more tokens there are than the object has.
-Strings tokens_from(const Json& ids, size_t added = 0) {
-  Strings tokens(ids.size() + added);
-  for (const auto& [token, id] : ids.get_ref<const Json::object_t&>()) set_token(tokens, token, id);
+Strings tokens_from(const Json& ids, const Json& added = {}) {
+  constexpr size_t kMaxUnusedIds = 1 << 16;
+  const size_t most = ids.size() + added.size() + kMaxUnusedIds;
+  Strings tokens;
+  for (const auto& [token, id] : ids.get_ref<const Json::object_t&>())
+    set_token(tokens, token, id, most);
+  for (const Json& token : added) set_token(tokens, token.at("content"), token.at("id"), most);
   return tokens;
 }
 
@@ -38,45 +38,58 @@ Strings read_merges(const std::string& path) {
   return merges;
 }
 
-// Any of these settings would give other ids than plait does.
-void require_plain_byte_level(const Json& file) {
-  const Json &model = file.at("model"), &splitter = member(file, "pre_tokenizer");
-  require(model.value("type", "BPE") == "BPE" && member(splitter, "type") == "ByteLevel" &&
-              splitter.value("use_regex", true),
-          "only BPE with GPT-2's ByteLevel pre-tokenizer is supported");
-  require(member(file, "normalizer").is_null(), "a normalizer is not supported");
-  for (const char* setting :
-       {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges"}) {
-    const Json& value = member(model, setting);
-    require(value.is_null() || value == "" || value == false || value == 0,
-            "the setting {} is not supported", std::string(setting));
+const Json* byte_level_in(const Json& pre_tokenizer) {
+  if (member(pre_tokenizer, "type") == "ByteLevel") return &pre_tokenizer;
+  for (const Json& part : member(pre_tokenizer, "pretokenizers")) {
+    if (const Json* found = byte_level_in(part)) return found;
   }
-  for (const Json& token : member(file, "added_tokens")) {
-    for (const char* setting : {"single_word", "lstrip", "rstrip"}) {
-      require(!token.value(setting, false),
-              "the added token '{}' has {}, which is not supported; vocab.json loads without it",
-              token.value("content", ""), std::string(setting));
-    }
+  return nullptr;
+}
+
+// Any of these would give other ids than plait does.
+void require_byte_level_bpe(const Json& model, const Json& pre_tokenizer) {
+  const std::string type = model.value("type", model.contains("merges") ? "BPE" : "without merges");
+  require(type == "BPE", "the model {} is not supported, only byte-level BPE", type);
+  if (!byte_level_in(shallow(pre_tokenizer))) {
+    fail("BPE with {} is not supported, only with ByteLevel",
+         pre_tokenizer.is_null() ? "no pre-tokenizer, as SentencePiece has it,"
+                                 : "the pre-tokenizer " + pre_tokenizer.value("type", ""));
+  }
+  for (const char* setting :
+       {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"}) {
+    const Json& value = member(model, setting);
+    const bool is_idle =
+        std::string_view(setting) == "byte_fallback" && !model.at("vocab").contains("<0xC4>");
+    require(is_idle || value.is_null() || value == "" || value == false || value == 0,
+            "the setting {} is not supported", std::string(setting));
   }
 }
 
+std::string rules_of(const Json& file) {
+  const Json& model = file.at("model");
+  Json rules;
+  for (const char* stage : {"added_tokens", "normalizer", "pre_tokenizer", "post_processor"})
+    rules[stage] = shallow(member(file, stage));
+  for (const char* setting : {"ignore_merges", "fuse_unk"})
+    rules[setting] = member(model, setting) == true;
+  const Json& unknown = member(model, "unk_token");
+  if (unknown.is_string() && model.at("vocab").contains(unknown.get<std::string>()))
+    rules["unk_id"] = model["vocab"][unknown.get<std::string>()];
+  return rules.dump();
+}
+
 Vocabulary from_tokenizer_json(const Json& file) {
-  require_plain_byte_level(file);
-  const Json &ids = file.at("model").at("vocab"), &added = member(file, "added_tokens");
+  const Json& pre_tokenizer = member(file, "pre_tokenizer");
+  require_byte_level_bpe(file.at("model"), pre_tokenizer);
   Vocabulary vocabulary;
-  size_t new_tokens = 0;
-  for (const Json& token : added) {
-    vocabulary.special_tokens.push_back(token.at("content"));
-    new_tokens += !ids.contains(vocabulary.special_tokens.back());
-  }
-  vocabulary.tokens = tokens_from(ids, new_tokens);
-  for (const Json& token : added) set_token(vocabulary.tokens, token.at("content"), token.at("id"));
+  vocabulary.tokens = tokens_from(file.at("model").at("vocab"), member(file, "added_tokens"));
+  vocabulary.rules = rules_of(file);
   for (const Json& merge : file.at("model").at("merges")) {
     vocabulary.merges.push_back(merge.is_string() ? merge.get<std::string>()
                                                   : merge.at(0).get<std::string>() + ' ' +
                                                         merge.at(1).get<std::string>());
   }
-  vocabulary.add_prefix_space = file.at("pre_tokenizer").value("add_prefix_space", true);
+  vocabulary.add_prefix_space = byte_level_in(pre_tokenizer)->value("add_prefix_space", true);
   return vocabulary;
 }
 

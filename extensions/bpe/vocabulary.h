@@ -9,12 +9,14 @@
 namespace plait::bpe {
 
 struct Vocabulary {
-  /// By id, spelled in the alphabet.
+  /// By id, spelled in the alphabet. An id that has no token has an empty string.
   std::vector<std::string> tokens;
   /// By rank, each "left right".
   std::vector<std::string> merges;
-  /// The tokens that are looked for in a text as they are, before it is split into words.
-  std::vector<std::string> special_tokens;
+  /// A JSON object, or empty for GPT-2's pattern alone. It has tokenizer.json's added_tokens,
+  /// normalizer, pre_tokenizer and post_processor, its model's ignore_merges and fuse_unk, and
+  /// unk_id.
+  std::string rules;
   bool add_prefix_space = true;
 };
 
@@ -23,7 +25,7 @@ constexpr std::string_view kMergesFile = "merges.txt";
 constexpr std::string_view kTokenizerFile = "tokenizer.json";
 constexpr std::array kVocabularyFiles = {kVocabFile, kMergesFile, kTokenizerFile};
 
-/// The texts of kVocabularyFiles, for a vocabulary without special tokens.
+/// The texts of kVocabularyFiles, for a vocabulary without rules.
 std::array<std::string, 3> file_texts(const Vocabulary& vocabulary);
 
 bool holds_vocabulary(const std::string& folder);

@@ -136,6 +136,20 @@ struct EncodeOptions {
   std::optional<int64_t> max_length = {};
 };
 
+struct TextOptions {
+  /// Whether the post-processor adds its tokens, such as one that begins every text.
+  bool add_special_tokens = true;
+  /// Whether the text may name control tokens: the added ones that are special, or look like <this>
+  /// or [this]. Without it they are encoded as any other text is, as a stranger's should be.
+  bool control_tokens = true;
+};
+
+struct TextPart {
+  std::string text;
+  /// That of the control token which the text names, if it does.
+  std::optional<int64_t> id;
+};
+
 /// Copies share their tables, and any number of threads may use them.
 class Tokenizer {
  public:
@@ -147,9 +161,14 @@ class Tokenizer {
   /// By id, with a character for each byte.
   const Strings& vocabulary() const&;
   Strings vocabulary() const&& { return vocabulary(); }
+  /// Those of the added tokens that are marked special, sorted.
+  Ints special_ids() const;
 
-  Ints encode(std::string_view text) const;
-  std::vector<Ints> encode_batch(std::span<const std::string> texts) const;
+  Ints encode(std::string_view text, const TextOptions& options = {}) const;
+  std::vector<Ints> encode_batch(std::span<const std::string> texts,
+                                 const TextOptions& options = {}) const;
+  /// The control tokens that a text names, and the text between them.
+  std::vector<TextPart> split_at_control_tokens(std::string_view text) const;
   std::string decode(std::span<const int64_t> ids) const;
 
   /// Adds a node from strings to their padded ids and a mask, which have one more axis.

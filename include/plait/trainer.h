@@ -45,7 +45,8 @@ using Loss = std::variant<std::string, CrossEntropy, MeanSquaredError, BinaryCro
 
 /// Low-rank adapters: a matrix W acts as W + alpha / rank * B A, of which only A and B are trained.
 struct LoRA {
-  /// Names or globs of weights that MatMul or Gemm nodes multiply by, or of those nodes.
+  /// Names or globs of weights that MatMul, Gemm or MatMulNBits nodes multiply by, or of those
+  /// nodes.
   std::vector<std::string> targets;
   int64_t rank = 8;
   double alpha = 8;
@@ -101,10 +102,11 @@ class Trainer {
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
 
-  /// The model's inputs, and any that an attached loss adds.
+  /// The model's inputs, and any that an attached loss adds. A language model's cache is left out.
   const std::vector<Port>& inputs() const&;
   std::vector<Port> inputs() const&& { return inputs(); }
-  /// The model's outputs, and the loss if it is not among them.
+  /// The model's outputs, and the loss if it is not among them. A language model's cache is left
+  /// out, and so are its logits if the loss is a CrossEntropy: only evaluate() returns those.
   const std::vector<Port>& outputs() const&;
   std::vector<Port> outputs() const&& { return outputs(); }
   /// The output that is the loss. An attached one is "loss", unless that name is taken.
@@ -137,6 +139,7 @@ class Trainer {
   void set_weights(const NamedTensors& weights);
 
   /// The model with its original inputs and outputs, the new weights, and any adapters merged in.
+  /// Those of quantised matrices stand beside them instead.
   Model model() const;
   void save(const std::string& path) const;
 

@@ -1,6 +1,7 @@
 // Weights of a few bits, with a scale and a zero point for each block of them.
 #include "ops/contrib/families.h"
 #include "ops/contrib/pieces.h"
+#include "ops/tensor/graph_pieces.h"
 
 namespace plait {
 namespace {
@@ -37,32 +38,114 @@ Value first_along(Builder& b, const Value& x, int64_t axis, const Dim& count) {
   return x.dim(axis) == count ? x : b.slice(x, {0}, {count}, {axis});
 }
 
-// y = a @ w^T + bias, where each of the N rows of w has K numbers in blocks.
-Results matmul_n_bits(Builder& b, const OpCall& c) {
-  enum { A, Packed, Scales, ZeroPoints, BlockOf, Bias };
-  const DType dtype = c.input(A).dtype();
-  const int64_t bits = checked_bits(c.attrs);
-  const int64_t block_size = positive_size(c.attrs, attr::block_size);
-  const Dim rows = positive_size(c.attrs, attr::N);
-  const Dim columns = positive_size(c.attrs, attr::K);
-  const Dim blocks = ceil_div(columns, block_size);
+// The inputs of MatMulNBits. Its gradient has dy in the place of a, and no bias.
+namespace n_bits {
+enum Input { A, Packed, Scales, ZeroPoints, BlockOf, Bias };
+}
 
-  const Value scales = b.reshape(c.input(Scales), {rows, blocks});
-  Value zeros = c.input(ZeroPoints) ? b.reshape(c.input(ZeroPoints), {rows, -1})
-                                    : filled(b, {1, blocks}, 1 << (bits - 1), dtype);
-  if (!is_float(zeros.dtype())) zeros = first_along(b, unpack(b, zeros, bits, dtype), 1, blocks);
-  zeros = as_type(b, zeros, dtype);
+// The weights [N, K] are centred * scales, where each of the N rows has its numbers in blocks.
+struct BlockWeights {
+  BlockWeights(Builder& b, const OpCall& c) {
+    using namespace n_bits;
+    const DType dtype = c.input(A).dtype();
+    const int64_t bits = checked_bits(c.attrs);
+    const int64_t block_size = positive_size(c.attrs, attr::block_size);
+    const Dim rows = positive_size(c.attrs, attr::N);
+    columns = positive_size(c.attrs, attr::K);
+    const Dim blocks = ceil_div(columns, block_size);
 
-  Value w = unpack(b, b.reshape(c.input(Packed), {rows, -1}), bits, dtype);
-  if (const Value block_of = c.input(BlockOf)) {
-    w = first_along(b, w, 1, block_of.dim(0)) - b.gather(zeros, block_of, {.axis = 1});
-    w = w * b.gather(scales, block_of, {.axis = 1});
-  } else {
-    w = b.reshape(w, {rows, blocks, block_size}) - b.unsqueeze(zeros, {2});
-    w = b.reshape(w * b.unsqueeze(scales, {2}), {rows, -1});
+    scales = b.reshape(c.input(Scales), {rows, blocks});
+    Value zeros = c.input(ZeroPoints) ? b.reshape(c.input(ZeroPoints), {rows, -1})
+                                      : filled(b, {1, blocks}, 1 << (bits - 1), dtype);
+    if (!is_float(zeros.dtype())) zeros = first_along(b, unpack(b, zeros, bits, dtype), 1, blocks);
+    zeros = as_type(b, zeros, dtype);
+
+    centred = unpack(b, b.reshape(c.input(Packed), {rows, -1}), bits, dtype);
+    if (const Value block_of = c.input(BlockOf)) {
+      centred =
+          first_along(b, centred, 1, block_of.dim(0)) - b.gather(zeros, block_of, {.axis = 1});
+      scales = b.gather(scales, block_of, {.axis = 1});
+    } else {
+      centred = b.reshape(centred, {rows, blocks, block_size}) - b.unsqueeze(zeros, {2});
+      scales = b.unsqueeze(scales, {2});
+    }
   }
-  const Value product = b.matmul(c.input(A), b.transpose(first_along(b, w, 1, columns), {1, 0}));
-  return plus_optional(b, product, c.input(Bias));
+
+  /// [N, K], of a value that has the shape of `centred`.
+  Value as_matrix(Builder& b, const Value& x) const {
+    return first_along(b, b.reshape(x, {x.dim(0), -1}), 1, columns);
+  }
+  Value matrix(Builder& b) const { return as_matrix(b, centred * scales); }
+
+  Value centred, scales;
+  Dim columns;
+};
+
+// y = a @ w^T + bias.
+Results matmul_n_bits(Builder& b, const OpCall& c) {
+  const Value w = BlockWeights(b, c).matrix(b);
+  const Value product = b.matmul(c.input(n_bits::A), b.transpose(w, {1, 0}));
+  return plus_optional(b, product, c.input(n_bits::Bias));
+}
+
+// Only the gradients of scales and zero points need a matrix of floats.
+void matmul_n_bits_gradient(Builder& b, GradContext& g) {
+  using namespace n_bits;
+  const Value dy = g.output_grad();
+  if (g.wants(A)) {
+    g.set(A, b.op(op::MatMulNBitsGrad,
+                  {dy, g.input(Packed), g.input(Scales), g.input(ZeroPoints), g.input(BlockOf)},
+                  attributes_for(op::MatMulNBitsGrad, g.attrs())));
+  }
+  if (g.wants(Bias)) g.set(Bias, b.op(op::SumToShape, {dy, g.input(Bias)}));
+  if (!g.wants(Scales) && !g.wants(ZeroPoints)) return;
+
+  const BlockWeights w(b, g.node().call());
+  const int64_t rows = g.attrs()[attr::N], block_size = g.attrs()[attr::block_size];
+  const Value dw = b.gemm(b.reshape(dy, {-1, rows}), b.reshape(g.input(A), {-1, w.columns}), {},
+                          {.trans_a = true});
+  const Value block_of =
+      g.input(BlockOf) ? first_along(b, as_type(b, g.input(BlockOf), DType::Int64), 0, w.columns)
+                       : positions(b, w.columns) / block_size;
+  const Value members =
+      b.cast(b.equal(b.unsqueeze(block_of, {1}), positions(b, ceil_div(w.columns, block_size))),
+             dy.dtype());
+  const auto set_block_sums = [&](int input, const Value& factors) {
+    const Value sums = b.matmul(dw * w.as_matrix(b, factors), members);
+    g.set(input, reshape_like(b, as_type(b, sums, g.input(input).dtype()), g.input(input)));
+  };
+  if (g.wants(Scales)) set_block_sums(Scales, w.centred);
+  if (g.wants(ZeroPoints)) set_block_sums(ZeroPoints, b.expand(-w.scales, b.shape(w.centred)));
+}
+
+// da = dy @ w.
+Results matmul_n_bits_grad(Builder& b, const OpCall& c) {
+  return b.matmul(c.input(n_bits::A), BlockWeights(b, c).matrix(b));
+}
+
+void matmul_n_bits_grad_shape(ShapeContext& c) {
+  using namespace n_bits;
+  const int64_t bits = checked_bits(c.attrs()),
+                block_size = positive_size(c.attrs(), attr::block_size);
+  const Dim rows = positive_size(c.attrs(), attr::N), columns = positive_size(c.attrs(), attr::K);
+  const Dim blocks = ceil_div(columns, block_size);
+  const auto require_size = [&](int input, std::string_view name, const Dim& size_of_row) {
+    require(may_equal(product(c.shape(input)), rows * size_of_row),
+            "{} needs {} rows of {} elements, got shape {}", name, rows, size_of_row,
+            c.shape(input));
+  };
+  require_size(Packed, "packed", ceil_div(blocks * block_size * bits, 8));
+  require_size(Scales, "scales", blocks);
+  if (c.has_input(ZeroPoints)) {
+    const bool is_packed = c.dtype(ZeroPoints) == DType::UInt8;
+    require(is_packed || is_float(c.dtype(ZeroPoints)), "zero_points must be uint8 or floats");
+    require_size(ZeroPoints, "zero_points", is_packed ? ceil_div(blocks * bits, 8) : blocks);
+  }
+  Dims shape = c.shape(A);
+  require(!shape.empty() && may_equal(shape.back(), rows), "dy needs {} columns, got shape {}",
+          rows, shape);
+  shape.back() = columns;
+  c.set_shape(0, std::move(shape));
 }
 
 // The numbers that bitsandbytes' codes stand for: 4-bit floats, then quantiles of a normal.
@@ -129,7 +212,8 @@ Results gather_block_quantized(Builder& b, const OpCall& c) {
 }  // namespace
 
 void register_contrib_block_quantized(OpRegistry& r) {
-  r.define(op::microsoft::MatMulNBits).decompose(matmul_n_bits);
+  r.define(op::microsoft::MatMulNBits).decompose(matmul_n_bits).gradient(matmul_n_bits_gradient);
+  r.define(op::MatMulNBitsGrad).shape(matmul_n_bits_grad_shape).decompose(matmul_n_bits_grad);
   r.define(op::microsoft::MatMulBnb4).decompose(matmul_bitsandbytes);
   r.define(op::microsoft::GatherBlockQuantized).decompose(gather_block_quantized);
 }

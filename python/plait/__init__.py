@@ -24,6 +24,7 @@ from plait._core import (
     Session,
     Trainer,
     Type,
+    Usage,
     Value,
     check_gradients,
     cosine_schedule,
@@ -35,6 +36,7 @@ from plait._core import (
 )
 from plait._custom_op import CustomOp, check_op, composite, op
 from plait._dim import Dim
+from plait._generator import Generator, Reply
 
 __version__: str = _core.version()
 
@@ -49,6 +51,7 @@ __all__ = [
     "CustomOp",
     "Dim",
     "Error",
+    "Generator",
     "GradientReport",
     "LAMB",
     "LoRA",
@@ -56,10 +59,12 @@ __all__ = [
     "Model",
     "Port",
     "RMSProp",
+    "Reply",
     "SGD",
     "Session",
     "Trainer",
     "Type",
+    "Usage",
     "Value",
     "check_gradients",
     "check_op",

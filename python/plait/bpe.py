@@ -151,15 +151,33 @@ class Tokenizer:
         """The tokens by id, with a character for each byte."""
         return tuple(self._core.vocabulary)
 
-    def encode(self, text: str | bytes) -> list[int]:
-        """A text's ids."""
-        return self._core.encode(text)
+    def encode(
+        self, text: str | bytes, *, add_special_tokens: bool = True, control_tokens: bool = True
+    ) -> list[int]:
+        """A text's ids.
 
-    def encode_batch(self, texts: Iterable[str | bytes]) -> list[list[int]]:
+        add_special_tokens: whether the post-processor adds its tokens, such as one that begins
+            every text.
+        control_tokens: whether the text may name the added tokens that are special, or look like
+            <this> or [this]. Without it they are encoded as text, as a stranger's should be.
+        """
+        return self._core.encode(text, add_special_tokens, control_tokens)
+
+    def encode_batch(
+        self,
+        texts: Iterable[str | bytes],
+        *,
+        add_special_tokens: bool = True,
+        control_tokens: bool = True,
+    ) -> list[list[int]]:
         """The ids of each text, worked out on every core."""
         if isinstance(texts, str | bytes):
             raise Error("encode_batch needs several texts, got one; use encode")
-        return self._core.encode_batch(texts)
+        return self._core.encode_batch(texts, add_special_tokens, control_tokens)
+
+    def split_at_control_tokens(self, text: str | bytes) -> list[tuple[str, int | None]]:
+        """The control tokens that a text names, with their ids, and the text between, with None."""
+        return self._core.split_at_control_tokens(text)
 
     def decode(self, ids: Iterable[SupportsIndex]) -> str:
         """The text of some ids. With add_prefix_space, a space at its start is dropped."""

@@ -32,6 +32,7 @@ const Rules& rules() {
     add_block_gather(rules);
     add_projection(rules);
     add_experts(rules);
+    add_block_quantized_gradient(rules);
     add_quantization(rules);
     add_convolution(rules);
     add_inverted_residual(rules);

@@ -21,6 +21,7 @@ void add_block_quantized_matmul(Rules& rules);
 void add_block_gather(Rules& rules);
 void add_projection(Rules& rules);
 void add_experts(Rules& rules);
+void add_block_quantized_gradient(Rules& rules);
 void add_quantization(Rules& rules);
 void add_convolution(Rules& rules);
 void add_inverted_residual(Rules& rules);

@@ -4,12 +4,12 @@ import os
 import re
 import subprocess
 
-PROGRAMS = ["plait", "plait-bpe"]
+PROGRAMS = ["plait", "plait-bpe", "plait-chat"]
 INTRODUCTION = """\
 # The commands' options
 
-This page is generated from each `--help`. The guides are [the `plait` command](../command.md) and
-[the tokenizer](../tokenizer.md).
+This page is generated from each `--help`. The guides are [the `plait` command](../command.md),
+[the tokenizer](../tokenizer.md) and [language models](../language-models.md).
 """
 
 

@@ -165,7 +165,8 @@ def test_the_op_takes_its_vocabulary_as_attributes():
     assert encode_with(vocabulary=vocabulary) == [220, 64, 64, 64]
     assert encode_with(vocabulary=vocabulary, merges=["a a"], add_prefix_space=False) == [256, 64]
     for attributes, message in [
-        ({"vocabulary": ALPHABET[1:]}, "lacks '!', which the byte alphabet needs"),
+        ({"vocabulary": ALPHABET, "special_tokens": ["<s>"]}, "lacks '<s>'"),
+        ({"vocabulary": ALPHABET, "rules": "{"}, "settings are malformed"),
         ({"vocabulary": [*ALPHABET, "a"]}, "'a' is in the vocabulary twice"),
         ({"vocabulary": ALPHABET, "merges": ["a a"]}, "lacks 'aa'"),
         ({"vocabulary": vocabulary, "merges": ["aa"]}, "two tokens and a space"),
@@ -187,10 +188,9 @@ def test_bad_ids_are_refused():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda file: file.update(normalizer={"type": "NFC"}), "a normalizer is not supported"),
-        (lambda file: file.update(pre_tokenizer=None), "only BPE with GPT-2's"),
-        (lambda file: file["model"].update(ignore_merges=True), "ignore_merges"),
-        (lambda file: file["model"]["vocab"].update(a=10**12), "without gaps"),
+        (lambda file: file.update(pre_tokenizer=None), "no pre-tokenizer"),
+        (lambda file: file["model"].update(dropout=0.1), "dropout"),
+        (lambda file: file["model"]["vocab"].update(a=10**12), "id of 'a' must be a whole number"),
         (lambda file: file["model"]["vocab"].update(a=0), "the same id"),
         (lambda file: file["model"].update(merges=[7]), "is not a tokenizer.json"),
         (lambda file: file["model"]["merges"].append("q q"), "lacks 'qq'"),

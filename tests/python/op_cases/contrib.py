@@ -67,6 +67,13 @@ CASES = [
         "MatMulNBits", [normal(3, 32), unsigned(5, 2, 8), scales(10)], K=32, N=5, block_size=16
     ),
     contrib(
+        "MatMulNBits",
+        [normal(2, 3, 20), unsigned(5, 2, 8), scales(5, 2), scales(5, 2), None, normal(5)],
+        K=20,
+        N=5,
+        block_size=16,
+    ),
+    contrib(
         "MatMulBnb4",
         [normal(3, 32), unsigned(80), scales(5)],
         K=32,
