@@ -133,6 +133,7 @@ target_link_libraries(plait_internal INTERFACE plait fmt::fmt)
 
 add_subdirectory(runtime/cuda)
 add_subdirectory(cli)
+add_subdirectory(c_api)
 add_subdirectory(python)
 add_subdirectory(tools/packaging)
 add_subdirectory(examples)
@@ -148,6 +149,7 @@ if(Catch2_FOUND)
   set_property(SOURCE tests/cpp/bpe_test.cpp PROPERTY INCLUDE_DIRECTORIES
                ${PROJECT_SOURCE_DIR}/extensions)
   target_link_libraries(plait_tests PRIVATE plait_internal Catch2::Catch2WithMain hwy::hwy)
+  add_subdirectory(tests/c_api)
 endif()
 # `./dev try-installs` builds these outside the checkout. This gives clang-tidy their flags.
 add_library(outside_project OBJECT EXCLUDE_FROM_ALL tests/install/project/plugin.cpp

@@ -353,6 +353,15 @@ Tensor to_tensor(nb::handle value, const Type& expected) {
   return owning(borrower.read(value, expected));
 }
 
+Data view_of(nb::handle tensor) {
+  import_numpy();
+  const nb::object source = with_flags_applied(tensor);
+  if (lies_on_cuda(source)) return nb::borrow<Data>(cuda_to_python(cuda_buffer(source)));
+  const nb::object array = view_of_dlpack(source);
+  require(is_dense(array), "needs a C-contiguous tensor");
+  return nb::borrow<Data>(array);
+}
+
 nb::dict to_dict(nb::handle mapping) {
   if (PyDict_Check(mapping.ptr())) return nb::borrow<nb::dict>(mapping);
   if (!nb::hasattr(mapping, "keys")) fail("needs a dict, got {}", class_name(mapping));

@@ -38,6 +38,8 @@ class Borrower {
 
 /// A tensor that owns its elements.
 Tensor to_tensor(nb::handle value, const Type& expected = {});
+/// An array over the memory of a dense DLPack tensor, on the host or the CUDA device.
+Data view_of(nb::handle tensor);
 /// The object itself if it is a dict, else a dict of the mapping's items.
 nb::dict to_dict(nb::handle mapping);
 

@@ -2,6 +2,7 @@
 
 #include "ir/device_memory.h"
 #include "ir/storage.h"
+#include "plait/op/kernel_context.h"
 #include "python/arrays.h"
 #include "python/dlpack.h"
 
@@ -62,6 +63,14 @@ nb::object to_dlpack(const CudaArray& self, nb::handle /*stream*/, nb::handle ma
   return array.cast().attr("__dlpack__")("max_version"_a = max_version);
 }
 
+void assign(CudaArray& self, const Data& array) {
+  Borrower borrower(Borrower::DeviceTensors::Stay);
+  const Tensor source = borrower.read(array, {});
+  require(source.dtype() == self.tensor.dtype() && source.shape() == self.tensor.shape(),
+          "needs {}, got {}", self.tensor, source);
+  copy_elements(source, self.tensor);
+}
+
 }  // namespace
 
 bool lies_on_cuda(nb::handle value) {
@@ -116,6 +125,17 @@ torch.from_dlpack and its like share that memory; numpy.asarray copies it to the
       .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", [](const CudaArray&) { return Numbers(nb::make_tuple(kCuda, 0)); })
+      .def_static(
+          "_at",
+          [](uintptr_t address, nb::handle dtype, const Shape& shape) {
+            const auto* data = reinterpret_cast<const void*>(address);
+            return CudaArray{Tensor::borrow_cuda(to_dtype(dtype), shape, data)};
+          },
+          "address"_a, "dtype"_a, "shape"_a)
+      .def_prop_ro(
+          "_address",
+          [](const CudaArray& self) { return reinterpret_cast<uintptr_t>(self.tensor.raw()); })
+      .def("_assign", assign, "array"_a)
       .def("__repr__", [](const CudaArray& self) {
         return message("<plait.CudaArray {}{}>", self.tensor.dtype(), self.tensor.shape());
       });

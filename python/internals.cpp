@@ -5,11 +5,12 @@
 #include "autodiff/rules.h"
 #include "base/parallel.h"
 #include "builder/verifier.h"
-#include "formats/onnx/standard_form.h"
 #include "ir/op.h"
 #include "ir/survey.h"
 #include "patterns/patterns.h"
-#include "python/bindings.h"
+#include "plait/metadata.h"
+#include "python/arrays.h"
+#include "python/types.h"
 #include "runtime/backend/backend.h"
 #include "runtime/backend/device.h"
 #include "runtime/execute/program.h"
@@ -58,26 +59,25 @@ std::map<std::string, Record> describe_registry() {
   return records;
 }
 
+// The keys are the fields of ONNX Runtime's ModelMetadata.
 Record describe_metadata(const Model& model) {
-  const Graph::Metadata& metadata = graph_of(model).metadata;
+  const ModelMetadata about = metadata(model);
   nb::dict properties;
-  for (const auto& [key, value] : metadata.properties) properties[to_str(key)] = to_str(value);
+  for (const auto& [key, value] : about.properties) properties[to_str(key)] = to_str(value);
   nb::dict record;
-  record["name"] = to_str(graph_of(model).name);
-  record["producer"] = to_str(metadata.producer);
-  record["domain"] = to_str(metadata.domain);
-  record["description"] = to_str(metadata.description);
-  record["version"] = metadata.version;
-  record["properties"] = properties;
+  record["graph_name"] = to_str(about.graph_name);
+  record["producer_name"] = to_str(about.producer);
+  record["domain"] = to_str(about.domain);
+  record["description"] = to_str(about.description);
+  record["version"] = about.version;
+  record["custom_metadata_map"] = properties;
   return record;
 }
 
-std::vector<Port> declared_outputs(const Model& model) {
-  std::vector<Port> ports;
-  for (const Graph::Output& output : graph_of(model).outputs) {
-    ports.push_back({output.name, saved_type(graph_of(model), output, false)});
-  }
-  return ports;
+NumpyDType dtype_of_number(int number) {
+  require(number > 0 && number <= static_cast<int>(DType::Int2), "{} is no element type of ONNX's",
+          number);
+  return nb::borrow<NumpyDType>(to_numpy_dtype(static_cast<DType>(number)));
 }
 
 Model simplified(const ModelLike& model, const Strings& disabled) {
@@ -150,6 +150,11 @@ void bind_internals(nb::module_& m) {
   m.def("metadata", describe_metadata, "model"_a);
   m.def("declared_outputs", declared_outputs, "model"_a,
         "The outputs, with the names that the model's file gives their sizes.");
+  m.def("dtype_of_number", dtype_of_number, "number"_a, "The type that ONNX gives this number.");
+  m.def(
+      "number_of_dtype", [](nb::handle dtype) { return static_cast<int>(to_dtype(dtype)); },
+      "dtype"_a);
+  m.def("view_of", view_of, "tensor"_a, "An array over the memory of a dense DLPack tensor.");
   m.def("verify", [](const Model& model) { verify(graph_of(model)); }, "model"_a);
   m.def("simplify", simplified, "model"_a, "disabled"_a = nb::tuple(),
         "The model after the rewrites that suit every device.");

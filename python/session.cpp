@@ -48,7 +48,7 @@ class BoundSession {
     const std::span arguments = std::span(tensors).first(inputs_.size());
     const std::span results = std::span(tensors).last(outputs_.size());
     const std::vector<Port>& ports = session_.inputs();
-    inputs_.match(to_dict(feeds), [&](size_t i, nb::handle value) {
+    inputs_.match(by_name(feeds), [&](size_t i, nb::handle value) {
       arguments[i] = borrower.read(value, ports[i].type);
     });
     std::vector<nb::object> buffers;
@@ -72,7 +72,7 @@ class BoundSession {
 
   DataByName trace(const Feeds& feeds, const Path& path) const {
     Borrower borrower(Borrower::DeviceTensors::Stay);
-    const NamedTensors tensors = borrower.read_feeds(feeds, session_.inputs());
+    const NamedTensors tensors = borrower.read_feeds(by_name(feeds), session_.inputs());
     const std::string file = to_path(path);
     return to_python(without_gil([&] { return session_.trace(tensors, file); }));
   }
@@ -86,6 +86,13 @@ class BoundSession {
   }
 
  private:
+  // A pandas DataFrame is known by its attributes, so that pandas is never imported here.
+  nb::dict by_name(const Feeds& feeds) const {
+    if (PyDict_Check(feeds.ptr()) || !nb::hasattr(feeds, "iloc") || !nb::hasattr(feeds, "columns"))
+      return to_dict(feeds);
+    return to_dict(nb::module_::import_("plait._frames").attr("feeds_of")(feeds, inputs()));
+  }
+
   Session session_;
   PortList inputs_;
   PortList outputs_;
@@ -134,9 +141,10 @@ memory_limit: the most bytes of the host's memory for weights and for all runs u
            "timeout"_a = nb::none(), "cancel"_a = nb::none(),
            R"(Return the outputs by name, in order. The GIL is released meanwhile.
 
-Inputs are read where they lie, and never written to. The outputs named in `out` are written into
-the arrays given there, which need the right type and shape. The run ends with an Error after
-`timeout` seconds, or once `cancel`, a threading.Event, is set.)")
+Inputs are read where they lie, and never written to. `feeds` may be a pandas DataFrame with a column
+for each input. The outputs named in `out` are written into the arrays given there, which need the
+right type and shape. The run ends with an Error after `timeout` seconds, or once `cancel`, a
+threading.Event, is set.)")
       .def("trace", &BoundSession::trace, "feeds"_a, "path"_a,
            "As run, and write the time of each step to a JSON file that Perfetto opens.")
       .def("state", &BoundSession::state, "Return copies of what is carried, by the inputs' names.")

@@ -1,4 +1,4 @@
-// Det, and Cofactors: its derivative.
+// Det; Cofactors, its derivative; and Inverse.
 #define EIGEN_DONT_PARALLELIZE
 #include <Eigen/LU>
 #include <cmath>
@@ -11,7 +11,7 @@ namespace plait {
 namespace {
 
 // Eigen reads a row-major matrix as its transpose, which has the same determinant, and the
-// transposed cofactors.
+// transposed cofactors and inverse.
 using Matrix = Eigen::MatrixXd;
 using Factorization = Eigen::PartialPivLU<Matrix>;
 
@@ -53,6 +53,12 @@ void cofactors(const Matrix& matrix, double* y) {
   Matrix::Map(y, matrix.rows(), matrix.cols()) = regular ? *regular : singular_cofactors(matrix);
 }
 
+/// A singular matrix gives infinities and NaNs.
+void invert(const Matrix& matrix, double* y) {
+  if (matrix.size() == 0) return;
+  Matrix::Map(y, matrix.rows(), matrix.cols()) = Factorization(matrix).inverse();
+}
+
 const Dims& square_matrices(const ShapeContext& c) {
   const Dims& shape = c.shape(0);
   require(shape.size() >= 2 && may_equal(shape.back(), shape[shape.size() - 2]),
@@ -83,6 +89,14 @@ void det_gradient(Builder& b, GradContext& g) {
   g.set(0, b.unsqueeze(g.output_grad(), {-2, -1}) * b.op(op::Cofactors, {g.input(0)}));
 }
 
+// dY = -Y dX Y
+void inverse_gradient(Builder& b, GradContext& g) {
+  Ints order = first_axes(g.output().rank());
+  std::swap(order.back(), order[order.size() - 2]);
+  const Value transposed = b.transpose(g.output(), order);
+  g.set(0, -b.matmul(b.matmul(transposed, g.output_grad()), transposed));
+}
+
 // Cofactor (i, j) is the determinant of x with unit vector j as its row i.
 Results decompose_cofactors(Builder& b, const OpCall& c) {
   const Value x = c.input(0);
@@ -104,6 +118,10 @@ void register_determinant_ops(OpRegistry& r) {
       .shape([](ShapeContext& c) { c.set_shape(0, square_matrices(c)); })
       .kernel([](KernelContext& c) { for_each_matrix(c, cofactors); })
       .decompose(decompose_cofactors);
+  r.define(op::microsoft::Inverse)
+      .shape([](ShapeContext& c) { c.set_shape(0, square_matrices(c)); })
+      .kernel([](KernelContext& c) { for_each_matrix(c, invert); })
+      .gradient(inverse_gradient);
 }
 
 }  // namespace plait

@@ -7,6 +7,7 @@ namespace plait {
 
 void register_ml_encoding_ops(OpRegistry& r);
 void register_ml_feature_ops(OpRegistry& r);
+void register_ml_hashing(OpRegistry& r);
 void register_ml_linear_ops(OpRegistry& r);
 void register_ml_map_ops(OpRegistry& r);
 void register_ml_svm_ops(OpRegistry& r);

@@ -6,6 +6,7 @@ namespace plait {
 void register_ml_ops(OpRegistry& r) {
   register_ml_encoding_ops(r);
   register_ml_feature_ops(r);
+  register_ml_hashing(r);
   register_ml_linear_ops(r);
   register_ml_map_ops(r);
   register_ml_svm_ops(r);

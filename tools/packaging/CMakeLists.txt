@@ -18,6 +18,11 @@ add_custom_target(plait_package DEPENDS plait_cli _core)
 if(TARGET plait_stub)
   add_dependencies(plait_package plait_stub)
 endif()
+if(TARGET plait_onnxruntime)
+  install_binary(plait_onnxruntime lib . EXPORT plait)
+  install_binary(plait_c_api lib .)
+  add_dependencies(plait_package plait_onnxruntime)
+endif()
 if(TARGET plait_cuda)
   # In a wheel, NVIDIA's packages from PyPI are the neighbours. Else the system's toolkit serves.
   set_property(TARGET plait_cuda PROPERTY INSTALL_RPATH

@@ -8,6 +8,13 @@ from pathlib import Path
 import plait
 from checkout import BUILD, output_of
 
+ASK_FOR_VERSION = """
+import ctypes, sys
+get_base = ctypes.CDLL(sys.argv[1]).OrtGetApiBase
+get_base.restype = ctypes.POINTER(ctypes.CFUNCTYPE(ctypes.c_char_p))
+print(get_base()[1]().decode())
+"""
+
 
 def test_an_installed_plait_needs_nothing_of_the_environment(tmp_path):
     output_of("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
@@ -17,6 +24,12 @@ def test_an_installed_plait_needs_nothing_of_the_environment(tmp_path):
     listing = output_of("ldd", "-r", prefix / "lib/libplait.so")
     assert f"{prefix}/lib" in listing
     assert not re.search(f"not found|undefined|{re.escape(os.environ['CONDA_PREFIX'])}", listing)
+
+    if (BUILD / "lib/libplait_onnxruntime.so").exists():
+        assert not list(prefix.rglob("*libonnxruntime*"))
+        # Through a link, the library finds the rest of plait, and so has a version to give.
+        (tmp_path / "libonnxruntime.so").symlink_to(prefix / "lib/libplait_onnxruntime.so")
+        assert output_of(sys.executable, "-c", ASK_FOR_VERSION, tmp_path / "libonnxruntime.so")[0] == "1"
 
 
 def test_the_package_leads_to_the_command_and_the_cmake_files():

@@ -45,9 +45,9 @@ def test_a_folder_includes_only_those_above_it(folder):
     assert offences(folder, lambda header: folder_of(header) in {*later, "tests", "bench"}) == []
 
 
-@pytest.mark.parametrize("folder", ["extensions", "examples"])
+@pytest.mark.parametrize("folder", ["extensions", "examples", "c_api"])
 def test_what_a_user_could_write_needs_only_the_public_headers(folder):
-    assert offences(folder, lambda header: folder_of(header) in LEVELS) == []
+    assert offences(folder, lambda header: folder_of(header) in {*LEVELS} - {folder}) == []
 
 
 def test_the_public_headers_need_only_the_standard_library():
