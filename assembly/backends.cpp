@@ -6,6 +6,7 @@
 #include "base/warning.h"
 #include "patterns/patterns.h"
 #include "runtime/cpu/cpu_backend.h"
+#include "runtime/cpu/rows/padding.h"
 
 namespace plait {
 namespace {
@@ -44,7 +45,7 @@ std::shared_ptr<const Backend> make_backend(const SessionOptions& options) {
 }
 
 Strings pattern_names() {
-  Strings names{std::string(kCommonSubexpressions)};
+  Strings names{std::string(kCommonSubexpressions), std::string(cpu::kSkipPadding)};
   for (const PatternSet& set :
        {simplifying_patterns(), recognizing_patterns(), cpu::all_patterns()}) {
     for (const Pattern& pattern : set) {

@@ -8,7 +8,9 @@ from array import array
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,13 +28,29 @@ def new_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
+def quantize(model: Path, calls: list[Arrays]) -> None:
+    """With ONNX Runtime's tools. Weights have 7 bits, lest the peers' sums saturate."""
+    peers.put_first()
+    from onnxruntime import quantization
+
+    weights = {"per_channel": True, "reduce_range": True}
+    if "image" not in calls[0]:
+        return quantization.quantize_dynamic(model, model, **weights)
+    samples = SimpleNamespace(get_next=partial(next, iter(calls), None))
+    quantization.quant_pre_process(model, model, skip_symbolic_shape=True)
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(model, model, samples, activation_type=unsigned, **weights)
+
+
 def export(name: str) -> None:
     from workloads import make_job
 
-    job = make_job(name)
+    job = make_job(name.removesuffix("_int8"))
     FOLDER.mkdir(parents=True, exist_ok=True)
     job.write(FOLDER / f"{name}.onnx")
     calls = [{key: x.numpy() for key, x in feeds.items()} for feeds in job.calls]
+    if name.endswith("_int8"):
+        quantize(FOLDER / f"{name}.onnx", calls)
     (FOLDER / f"{name}.calls").write_bytes(pickle.dumps(calls))
 
 
@@ -70,11 +88,11 @@ def start_onnxruntime(model: Path, threads: int) -> Call:
     return lambda feeds: run(None, feeds)[0]
 
 
-def start_openvino(model: Path, threads: int) -> Call:
+def start_openvino(model: Path, threads: int, precision: str = "f32") -> Call:
     peers.put_first()
     import openvino
 
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
     infer = openvino.compile_model(model, "CPU", settings).create_infer_request().infer
     return lambda feeds: infer(feeds, share_inputs=True, share_outputs=True)[0]
 
@@ -107,10 +125,12 @@ def start_pytorch(
 ENGINES: dict[str, Callable[[Path, int], Call]] = {
     "plait": start_plait,
     "plait bf16": lambda *given: start_plait(*given, precision="bf16"),
+    "plait int16": lambda *given: start_plait(*given, precision="int16"),
     "plait recompute": lambda *given: start_plait(*given, recompute=True),
     "plait cuda": lambda *given: start_plait(*given, device="cuda"),
     "ONNX Runtime": start_onnxruntime,
     "OpenVINO": start_openvino,
+    "OpenVINO bf16": lambda *given: start_openvino(*given, precision="bf16"),
     "PyTorch": start_pytorch,
     "PyTorch channels-last": lambda *given: start_pytorch(*given, channels_last=True),
     "torch.compile": lambda *given: start_pytorch(*given, channels_last=True, compiled=True),
@@ -131,6 +151,10 @@ def enter(engine: str, name: str, threads: int) -> tuple[float, np.ndarray]:
     return time.perf_counter() - start, answer
 
 
+def peak_megabytes() -> float:
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def take_turn(seconds: float) -> tuple[float, float]:
     """Return the median time of the workload, and the process's peak memory in MB."""
     call, calls = entry
@@ -139,8 +163,7 @@ def take_turn(seconds: float) -> tuple[float, float]:
         for feeds in calls:
             call(feeds)
         moments.append(time.perf_counter())
-    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    return float(np.median(np.diff(moments))), int(peak) / 1024
+    return float(np.median(np.diff(moments))), peak_megabytes()
 
 
 @dataclass

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import generation
 import peers
 import tables
 from contestants import Figures, compare, files_of
@@ -16,8 +17,9 @@ from contestants import Figures, compare, files_of
 ROOT = Path(__file__).resolve().parents[1]
 CORES = len(os.sched_getaffinity(0))
 CPU_INFO = Path("/proc/cpuinfo").read_text()
-INFERENCE = [name for name in tables.SIZES if not name.startswith("train")]
 TRAINING = [name for name in tables.SIZES if name.startswith("train")]
+QUANTISED = [name for name in tables.SIZES if name.endswith("_int8")]
+INFERENCE = [name for name in tables.SIZES if name not in TRAINING + QUANTISED]
 LARGE = ["resnet50", "bert_base", "minilm_batch", "minilm_ragged", "gpt2_decode"]
 RUNTIMES = ["plait", "ONNX Runtime", "OpenVINO"]
 CHANNELS_LAST = "PyTorch channels-last"
@@ -75,8 +77,9 @@ class Bench:
     def prepare(self) -> None:
         """Do the work that needs no idle machine."""
         peers.install()
-        for name in self.chosen(INFERENCE + TRAINING):
+        for name in self.chosen(INFERENCE + QUANTISED + TRAINING):
             files_of(name)
+        generation.prepare()
         print(*(f"{peer} {version}" for peer, version in peers.versions().items()), sep=", ")
 
     def inference(self) -> None:
@@ -85,11 +88,18 @@ class Bench:
     def one_core(self) -> None:
         self.report(INFERENCE, RUNTIMES, threads=1)
 
+    def int8(self) -> None:
+        # With random weights, a number that rounds the other way changes much of what follows.
+        self.report(QUANTISED, RUNTIMES, tolerance=0.5, against_fastest=True)
+
+    def int16(self) -> None:
+        self.report(LARGE, ["plait int16", *RUNTIMES[1:]], tolerance=0.03, against_fastest=True)
+
     def bfloat16(self) -> None:
         if "bf16" not in CPU_INFO:
             return print("This CPU has no bfloat16.")
         # A ResNet with random weights magnifies rounding errors.
-        self.report(LARGE, ["plait bf16", "plait", "ONNX Runtime"], tolerance=0.3)
+        self.report(LARGE, ["plait bf16", "OpenVINO bf16"], tolerance=0.3)
 
     def training(self) -> None:
         engines = ["plait", "PyTorch", CHANNELS_LAST, "torch.compile"]
@@ -124,6 +134,9 @@ SECTIONS: dict[str, Callable[[Bench], object]] = {
     "prepare": Bench.prepare,
     "inference": Bench.inference,
     "one-core": Bench.one_core,
+    "generation": lambda bench: generation.race(max(1, bench.turns // 3)),
+    "int8": Bench.int8,
+    "int16": Bench.int16,
     "bfloat16": Bench.bfloat16,
     "training": Bench.training,
     "recomputation": Bench.recomputation,

@@ -13,6 +13,7 @@ SIZES = {
     "bert_base": "1 text of 128 tokens",
     "minilm_batch": "8 texts of 64 tokens",
     "minilm_ragged": "8 calls of 7 to 58 tokens",
+    "reranker_padded": "8 texts of 22 to 128 tokens, padded",
     "gpt2_decode": "1 token after 256",
     "mobilenet_v2": "1 image of 224×224",
     "lstm": "100 steps of 2 × 2 × 256 cells",
@@ -20,8 +21,11 @@ SIZES = {
     "train_resnet18_224": "8 images of 224×224",
     "train_resnet18": "16 images of 32×32",
     "train_transformer": "8 texts of 128 tokens; 4 layers of width 256",
+    "train_transformer_1024": "1 text of 1,024 tokens; the same model",
     "train_characters": "32 × 3 letters; overhead only",
 }
+QUANTISED = ("resnet50", "mobilenet_v2", "bert_base", "minilm_ragged")
+SIZES |= {f"{name}_int8": SIZES[name] for name in QUANTISED}
 OVERHEAD_ONLY = {"tiny_mlp", "train_characters"}
 """They time little but the cost of a call, so they stay out of the means and the chart."""
 
@@ -44,7 +48,7 @@ def _row(cells: Iterable[str]) -> str:
     return "|" + "".join(f" {cell} |" if cell else " |" for cell in cells)
 
 
-def _table(labels: list[str], columns: list[str], rows: list[list[str]]) -> str:
+def table(labels: list[str], columns: list[str], rows: list[list[str]]) -> str:
     rule = "|" + "---|" * len(labels) + "--:|" * len(columns)
     return "\n".join([_row(labels + columns), rule, *map(_row, rows)])
 
@@ -70,7 +74,7 @@ def times(results: Results, engines: list[str], against_fastest: bool) -> str:
         means = [f"{statistics.geometric_mean(row[peer] for row in counted):.2f}" for peer in peers]
         rows.append(["Geometric mean", "Without overhead only", *[""] * len(engines), *means])
     columns = [f"{engine}, ms" for engine in engines] + [f"Speed against {peer}" for peer in peers]
-    return _table(["Workload", "Size"], columns, rows)
+    return table(["Workload", "Size"], columns, rows)
 
 
 def costs(results: Results, engines: list[str]) -> str:
@@ -82,4 +86,4 @@ def costs(results: Results, engines: list[str]) -> str:
         for name, figures in results.items()
     ]
     columns = [f"{engine}, {unit}" for unit in ("MB", "s") for engine in engines]
-    return _table(["Workload"], columns, rows)
+    return table(["Workload"], columns, rows)

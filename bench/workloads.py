@@ -115,6 +115,15 @@ def text_encoder(width: int, layers: int, batch: int, *lengths: int) -> Job:
     return Job(model, calls, dict.fromkeys(calls[0], {0: "batch", 1: "length"}))
 
 
+def reranker() -> Job:
+    sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
+    bert = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes))
+    mask = (torch.arange(128) < torch.tensor([[22], [31], [40], [54], [64], [77], [96], [128]])).long()
+    feeds = {"ids": torch.randint_like(mask, 30_000) * mask, "mask": mask}
+    model = Wrapped(bert, lambda bert, ids, mask: bert(ids, mask)[0]).eval()
+    return Job(model, [feeds], dict.fromkeys(feeds, {0: "batch", 1: "length"}))
+
+
 def gpt2_decode() -> Job:
     past = {f"past{i}": torch.randn(1, 12, 256, 64) for i in range(24)}
     return Job(
@@ -150,6 +159,7 @@ JOBS: dict[str, Callable[[], Job]] = {
     "bert_base": lambda: text_encoder(768, 12, 1, 128),
     "minilm_batch": lambda: text_encoder(384, 6, 8, 64),
     "minilm_ragged": lambda: text_encoder(384, 6, 1, 23, 7, 41, 12, 58, 9, 30, 17),
+    "reranker_padded": reranker,
     "gpt2_decode": gpt2_decode,
     "lstm": lstm,
     "tiny_mlp": lambda: Job(character_model().eval(), [{"x": torch.tensor([[3, 1, 4]])}]),
@@ -162,6 +172,9 @@ JOBS: dict[str, Callable[[], Job]] = {
     ),
     "train_transformer": lambda: classification(
         Transformer(4096, 256, 4), torch.randint(4096, (8, 128)), 4096
+    ),
+    "train_transformer_1024": lambda: classification(
+        Transformer(4096, 256, 4), torch.randint(4096, (1, 1024)), 4096
     ),
 }
 

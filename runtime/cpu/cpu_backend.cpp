@@ -14,6 +14,7 @@
 #include "runtime/cpu/product/weight_format.h"
 #include "runtime/cpu/product/weight_pool.h"
 #include "runtime/cpu/quantized/rules.h"
+#include "runtime/cpu/rows/padding.h"
 #include "runtime/cpu/rules.h"
 
 namespace plait::cpu {
@@ -38,6 +39,8 @@ const Rules& rules() {
     add_inverted_residual(rules);
     add_pooling(rules);
     add_attention(rules);
+    add_unread_rows(rules);
+    add_packed_rows(rules);
     add_epilogue_patterns(rules.fusions);
     add_channels_last(rules);
     add_row_ops(rules);
@@ -99,6 +102,7 @@ class CpuBackend final : public Backend {
       return !has_kernel && !(vectorizes && is_fusable(node, kTarget));
     }));
     graph = rewrite(std::exchange(graph, {}), patterns, disabled_);
+    if (!std::ranges::count(disabled_, kSkipPadding)) graph = skip_padding(std::move(graph));
     PatternSet closing = rules().closing;
     if (precision_ != DType::Float32) {
       closing.push_back(

@@ -28,6 +28,8 @@ void add_inverted_residual(Rules& rules);
 void add_pooling(Rules& rules);
 void add_channels_last(Rules& rules);
 void add_attention(Rules& rules);
+void add_unread_rows(Rules& rules);
+void add_packed_rows(Rules& rules);
 void add_elementwise(Rules& rules);
 void add_row_ops(Rules& rules);
 void add_batch_norm(Rules& rules);

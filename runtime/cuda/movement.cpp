@@ -202,7 +202,7 @@ void range_kernel(KernelContext& c) {
 
 void add_movement(Rules& rules) {
   // These reference kernels do all of their work through StridedCopy, which knows the device.
-  const auto add_strided = [&](const char* op, std::initializer_list<int> host_inputs) {
+  const auto add_strided = [&](std::string op, std::initializer_list<int> host_inputs) {
     rules.add(op, registry().get(op).reference_kernel).on_host(host_inputs);
   };
   add_strided(op::Concat, {});

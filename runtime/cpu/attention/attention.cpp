@@ -27,6 +27,18 @@ void gradient_shape(ShapeContext& c) {
     c.set_shape(i, i <= DV ? ordered(shapes[i], c.attrs(), kGradientOrders[i]) : shapes[i]);
 }
 
+void packed_shape(ShapeContext& c) {
+  const Dims& sizes = c.shape(kNeededTokens);
+  std::array<Dims, 3> padded;
+  for (const Input i : {Q, K, V}) {
+    padded[i] = operand_shape(c, i);
+    std::tie(padded[i][0], padded[i][2]) = std::pair(sizes[0], sizes[1]);
+  }
+  Dims y = output_shape(c, padded[Q], padded[K], padded[V]);
+  std::tie(y[0], y[2]) = std::pair(1, operand_shape(c, Q)[2]);
+  c.set_shape(0, ordered(y, c.attrs(), attr::y_order));
+}
+
 // A node for a kernel, with the outputs of `like`.
 Results add_flash(Builder& b, const NodeRef& like, const std::vector<Value>& inputs,
                   const Attributes& attrs) {
@@ -92,6 +104,14 @@ Replacement write_gradients_as_stored(Rewriter& b, const NodeRef& node) {
 
 }  // namespace
 
+Value add_packed_attention(Builder& b, const NodeRef& padded, std::vector<Value> inputs,
+                           const Value& needed) {
+  static const Op op = Op(op::cpu::PackedAttention).shape(packed_shape);
+  inputs.resize(kNeededTokens);
+  inputs.push_back(needed);
+  return Scope::of(b).add(op, inputs, padded.attrs(), {.name = node_of(padded).name});
+}
+
 void add_attention(Rules& rules) {
   const Strings flash = {op::cpu::FlashAttention, op::cpu::FlashAttentionGrad};
   rules.lowered_ops.emplace_back(op::ScaledDotProductAttention);
@@ -103,6 +123,7 @@ void add_attention(Rules& rules) {
       {"transposes-as-views", {op::cpu::FlashAttentionGrad}, write_gradients_as_stored});
   rules.add(op::cpu::FlashAttention, attention_kernel);
   rules.add(op::cpu::FlashAttentionGrad, attention_gradient_kernel);
+  rules.add(op::cpu::PackedAttention, packed_attention_kernel);
   add_cache_write(rules);
   add_rotation(rules);
 }

@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "base/work_sharing.h"
 #include "runtime/cpu/product/matrix_stack.h"
+#include "runtime/cpu/rows/packed_rows.h"
 #include "runtime/cpu/simd/attention/attention.h"
 
 namespace plait::cpu {
@@ -22,6 +23,17 @@ Range nth(int64_t index, int64_t count, int64_t total) {
   return {total * index / count, total * (index + 1) / count};
 }
 
+int64_t blocks_for(int64_t queries) {
+  return pieces_for(queries, simd::kQueriesInBlock);
+}
+
+// Blocks are whole vectors of queries, but for the last.
+Range nth_block(int64_t index, int64_t queries) {
+  constexpr int64_t kUnit = 16;
+  const Range units = nth(index, blocks_for(queries), pieces_for(queries, kUnit));
+  return {units.begin * kUnit, std::min(queries, units.end * kUnit)};
+}
+
 // A tensor that is written in some order, as it is before that.
 Shape unordered(const Tensor& tensor, const Attributes& attrs, AttributeHandle<Ints> order) {
   return attrs.has(order) ? permuted(tensor.shape(), inverse_order(attrs[order])) : tensor.shape();
@@ -31,13 +43,14 @@ Shape unordered(const Tensor& tensor, const Attributes& attrs, AttributeHandle<I
 // Its queries are numbered step by step, so that neighbours see nearly the same keys.
 class Layout {
  public:
-  explicit Layout(const KernelContext& c)
-      : is_gradient_(c.has_input(OutputGrad)),
+  explicit Layout(const KernelContext& c, bool is_packed = false)
+      : is_gradient_(!is_packed && c.has_input(OutputGrad)),
         batch_(unordered(y_of(c), c.attrs(), attr::y_order)),
         steps_(batch_.end()[-2]),
         window_(c.attrs()[attr::local_window_size]) {
     const Attributes& attrs = c.attrs();
     batch_.resize(batch_.size() - 2);
+    if (is_packed) batch_[0] = c.input(kNeededTokens).dim(0);
     const auto shape_of = [&](Input i) {
       const Shape& stored = c.input(i).shape();
       return attrs.has(kOperandOrders[i]) ? permuted(stored, attrs[kOperandOrders[i]]) : stored;
@@ -63,7 +76,7 @@ class Layout {
     const int64_t depth = stacks_[Q]->columns;
     const auto step_of = [&](Input mask) { return stacks_[mask] && stacks_[mask]->columns != 1; };
     const double scale = value_or(attrs, attr::scale, 1 / std::sqrt(std::max<double>(depth, 1)));
-    settings_ = {.keys = stacks_[K]->rows,
+    settings_ = {.keys = is_packed ? c.input(kNeededTokens).dim(1) : stacks_[K]->rows,
                  .depth = depth,
                  .value_depth = stacks_[V]->columns,
                  .q_step = stacks_[Q]->column_stride,
@@ -78,16 +91,12 @@ class Layout {
 
   int64_t groups() const { return std::ssize(stacks_[K]->offsets); }
   int64_t queries() const { return steps_ * heads_in_group_; }
+  int64_t heads_in_group() const { return heads_in_group_; }
   int64_t key_heads() const { return key_batch_.empty() ? 1 : key_batch_.back(); }
   const simd::Attention& settings() const { return settings_; }
 
-  // Blocks are whole vectors of queries, but for the last.
-  int64_t blocks() const { return pieces_for(queries(), simd::kQueriesInBlock); }
-  Range block(int64_t index) const {
-    constexpr int64_t kUnit = 16;
-    const Range units = nth(index, blocks(), pieces_for(queries(), kUnit));
-    return {units.begin * kUnit, std::min(queries(), units.end * kUnit)};
-  }
+  int64_t blocks() const { return blocks_for(queries()); }
+  Range block(int64_t index) const { return nth_block(index, queries()); }
 
   /// In the units of parallel_for.
   int64_t cost(int64_t queries, int64_t keys) const {
@@ -107,13 +116,14 @@ class Layout {
     return {c.output(which).data<float>() + stack.offsets[group], stack.row_stride};
   }
 
-  std::span<const Query> gather(const KernelContext& c, int64_t group, Range range,
-                                Query* to) const {
+  /// Of packed tensors, a step is `shift` rows further on than in the masks.
+  std::span<Query> gather(const KernelContext& c, int64_t group, Range range, Query* to,
+                          int64_t shift = 0) const {
     const auto data = [&]<class T>(Input i, T) {
       return c.has_input(i) ? c.input(i).data<T>() : nullptr;
     };
     const float *q = data(Q, 0.0f), *bias = data(Bias, 0.0f), *sink = data(Sink, 0.0f);
-    const float* dy = data(OutputGrad, 0.0f);
+    const float* dy = is_gradient_ ? data(OutputGrad, 0.0f) : nullptr;
     const int64_t *offsets = data(Offsets, int64_t{}), *lengths = data(Lengths, int64_t{});
     const bool* keep = data(Keep, false);
     const auto output = [&](int i) {
@@ -129,12 +139,12 @@ class Layout {
       const auto at = [&](const auto* tensor, Input i) {
         return tensor ? tensor + stacks_[i]->offsets[head] + step * stacks_[i]->row_stride : nullptr;
       };
-      query = {.q = at(q, Q),
+      query = {.q = q + stacks_[Q]->offsets[head] + (step + shift) * stacks_[Q]->row_stride,
                .bias = at(bias, Bias),
                .keep = at(keep, Keep),
                .visible = {0, lengths ? std::clamp<int64_t>(*at(lengths, Lengths), 0, keys) : keys},
                .sink = sink ? *at(sink, Sink) : -INFINITY,
-               .result = result + results.offsets[head] + step * results.row_stride,
+               .result = result + results.offsets[head] + (step + shift) * results.row_stride,
                .dy = at(dy, OutputGrad),
                .dsink = dsink ? dsink + row : nullptr,
                .dbias = dbias ? dbias + row * keys : nullptr};
@@ -145,8 +155,8 @@ class Layout {
   }
 
  private:
-  static const Tensor& y_of(const KernelContext& c) {
-    return c.has_input(OutputGrad) ? c.input(OutputGrad) : c.output();
+  const Tensor& y_of(const KernelContext& c) const {
+    return is_gradient_ ? c.input(OutputGrad) : c.output();
   }
 
   void add_input(Input i, const Tensor& tensor, const Ints& order, const Shape& batch) {
@@ -254,6 +264,42 @@ void attention_kernel(KernelContext& c) {
   const bool has_few_keys = layout.settings().keys <= 2 * layout.queries();
   if (layout.queries() > simd::kMostFewQueries || has_few_keys) return attend_by_blocks(c, layout);
   attend_by_spans(c, layout);
+}
+
+void packed_attention_kernel(KernelContext& c) {
+  const Layout& layout = state_for_shapes<Layout>(c, [&] { return Layout(c, /*is_packed=*/true); });
+  const std::vector<TokenRun> runs = runs_of(c.input(kNeededTokens));
+  const int64_t members = layout.heads_in_group();
+  struct Item {
+    int64_t group;
+    Range queries;
+  };
+  std::vector<Item> items;
+  int64_t cost = 0;
+  for (int64_t group = 0; group < layout.groups(); ++group) {
+    const TokenRun& run = runs[group / layout.key_heads()];
+    for (int64_t i = 0; i < blocks_for(run.count * members); ++i) {
+      const Range block = nth_block(i, run.count * members);
+      items.push_back({group, {run.first * members + block.begin, run.first * members + block.end}});
+      cost = std::max(cost, layout.cost(block.size(), run.count));
+    }
+  }
+  share_items(std::ssize(items), cost, [&](int64_t index) {
+    const auto [group, range] = items[index];
+    const TokenRun& run = runs[group / layout.key_heads()];
+    simd::Attention a = layout.attention(c, group);
+    a.keys = run.count;
+    a.k = a.k.from(run.packed, 0);
+    a.v = a.v.from(run.packed, 0);
+    std::array<Query, simd::kQueriesInBlock> room;
+    const std::span queries = layout.gather(c, group, range, room.data(), run.packed - run.first);
+    for (Query& query : queries) {
+      if (query.bias) query.bias += run.first * a.bias_step;
+      if (query.keep) query.keep += run.first * a.keep_step;
+      query.visible.end = std::clamp<int64_t>(query.visible.end - run.first, 0, run.count);
+    }
+    simd::attend_block(a, queries);
+  });
 }
 
 // Where groups are too few to keep the threads busy, each is cut into parts that take its blocks in

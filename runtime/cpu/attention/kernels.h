@@ -16,6 +16,13 @@ Ints inverse_order(const Ints& order);
 void attention_kernel(KernelContext& c);
 void attention_gradient_kernel(KernelContext& c);
 
+/// cpu.PackedAttention is self-attention whose q, k, v and result have no padding, as in
+/// rows/packed_rows.h. Its masks keep theirs. This input says which tokens there are.
+constexpr int kNeededTokens = attention::Sink + 1;
+Value add_packed_attention(Builder& b, const NodeRef& padded, std::vector<Value> inputs,
+                           const Value& needed);
+void packed_attention_kernel(KernelContext& c);
+
 /// The other ops of this folder.
 void add_cache_write(Rules& rules);
 void add_rotation(Rules& rules);

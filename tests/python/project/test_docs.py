@@ -17,6 +17,7 @@ import pytest
 
 import plait
 from checkout import BUILD, ROOT, output_of
+from language_models import Llama, as_genai_builds_it, write_folder
 from plait import _core
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -83,6 +84,8 @@ def run_page(text):
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     prepare(tmp_path)
+    if page.name == "language-models.md":
+        write_folder(tmp_path / "model", as_genai_builds_it(Llama()))
     run_page(page.read_text())
 
 

@@ -225,6 +225,27 @@ def test_lstm(direction, lengths):
     assert g.check(*outputs) == {"LSTM": 1}
 
 
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize("lengths", [None, [9, 0, 4]])
+@pytest.mark.parametrize(
+    ("op", "gates", "options"),
+    [
+        ("RNN", 1, {}),
+        ("GRU", 3, {}),
+        ("GRU", 3, {"linear_before_reset": True}),
+        ("GRU", 3, {"clip": 0.5}),
+    ],
+)
+def test_other_recurrent_layers(op, gates, options, direction, lengths):
+    g = Graph()
+    count, hidden = 1 + (direction == "bidirectional"), 21
+    w, r = (g.b.constant(g.array(count, gates * hidden, n) / 6) for n in (5, hidden))
+    given = g.feed(np.array(lengths, np.int32)) if lengths else None
+    bias, state = g.weight(count, 2 * gates * hidden), g.input(count, 3, hidden)
+    inputs = [g.input(9, 3, 5), w, r, bias, given, state]
+    assert g.check(*g.b.op(op, inputs, direction=direction, **options, outputs=2)) == {op: 1}
+
+
 @pytest.mark.parametrize("axes", [[0], [1], [3], [0, 2], [1, 2], [0, 1, 3], [0, 1, 2, 3]])
 def test_sums(axes):
     g = Graph()

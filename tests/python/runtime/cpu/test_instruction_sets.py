@@ -14,6 +14,8 @@ FILES = [
         "low_precision",
         "block_weights",
         "int16",
+        "attention",
+        "byte_tensors",
         "training_kernels",
         "trees",
     )
