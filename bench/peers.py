@@ -9,7 +9,11 @@ from pathlib import Path
 
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plait" / "bench"
 WHEELS = FOLDER / f"peers-{sys.implementation.cache_tag}"
-PACKAGES = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "onnxruntime-genai": "onnxruntime-genai"}
+PACKAGES = {
+    "ONNX Runtime": "onnxruntime",
+    "OpenVINO": "openvino",
+    "onnxruntime-genai": "onnxruntime-genai",
+}
 
 
 def install() -> None:

@@ -118,7 +118,9 @@ def text_encoder(width: int, layers: int, batch: int, *lengths: int) -> Job:
 def reranker() -> Job:
     sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
     bert = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes))
-    mask = (torch.arange(128) < torch.tensor([[22], [31], [40], [54], [64], [77], [96], [128]])).long()
+    mask = (
+        torch.arange(128) < torch.tensor([[22], [31], [40], [54], [64], [77], [96], [128]])
+    ).long()
     feeds = {"ids": torch.randint_like(mask, 30_000) * mask, "mask": mask}
     model = Wrapped(bert, lambda bert, ids, mask: bert(ids, mask)[0]).eval()
     return Job(model, [feeds], dict.fromkeys(feeds, {0: "batch", 1: "length"}))

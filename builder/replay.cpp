@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "builder/scope.h"
+#include "ir/dims.h"
 #include "ir/shape_context.h"
 #include "ir/survey.h"
 #include "plait/op/shape_context.h"
@@ -156,6 +157,11 @@ void Replay::declare_outputs_and_names() {
 
 Graph finish(Builder& b) {
   return std::move(Scope::of(b).graph);
+}
+
+Dim as_named(const Dim& dim) {
+  return substitute(dim,
+                    [](const std::string& name) { return Dim(name.substr(0, name.find('#', 1))); });
 }
 
 Graph separate_symbols(const Graph& graph) {

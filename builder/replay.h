@@ -58,5 +58,7 @@ Graph finish(Builder& b);
 /// A graph whose symbols_are_hints, with a symbol of its own for each dimension of each input, so
 /// that dimensions which are equal in its types are equal at run time. Any other graph as it is.
 Graph separate_symbols(const Graph& graph);
+/// What a size of such a graph is if dimensions that had one name are equal after all.
+Dim as_named(const Dim& dim);
 
 }  // namespace plait

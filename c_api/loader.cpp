@@ -33,8 +33,8 @@ std::vector<std::string> search_path_of(const char* library) {
   return folders;
 }
 
-/// Beside this file, with links followed; else in the wheel, if this is a copy inside another Python
-/// package; else wherever the dynamic linker finds it.
+/// Beside this file, with links followed; else in the wheel, if this is a copy inside another
+/// Python package; else wherever the dynamic linker finds it.
 std::string module_path() {
   Dl_info self;
   char resolved[PATH_MAX];

@@ -57,18 +57,19 @@ void define_metadata(OrtApi& api) {
   define_text<&ModelMetadata::graph_name>(PLAIT_ENTRY(ModelMetadataGetGraphName));
   define_text<&ModelMetadata::domain>(PLAIT_ENTRY(ModelMetadataGetDomain));
   define_text<&ModelMetadata::description>(PLAIT_ENTRY(ModelMetadataGetDescription));
-  PLAIT_ENTRY(ModelMetadataGetGraphDescription) = [](const OrtModelMetadata&, OrtAllocator& allocator,
-                                                     char*& out) {
+  PLAIT_ENTRY(ModelMetadataGetGraphDescription) = [](const OrtModelMetadata&,
+                                                     OrtAllocator& allocator, char*& out) {
     out = allocated_text(allocator, "");
   };
   PLAIT_ENTRY(ModelMetadataGetVersion) = [](const OrtModelMetadata& metadata, int64_t& out) {
     out = metadata.version;
   };
-  PLAIT_ENTRY(ModelMetadataLookupCustomMetadataMap) =
-      [](const OrtModelMetadata& metadata, OrtAllocator& allocator, std::string key, char*& out) {
-        const auto found = metadata.properties.find(key);
-        out = found == metadata.properties.end() ? nullptr : allocated_text(allocator, found->second);
-      };
+  PLAIT_ENTRY(ModelMetadataLookupCustomMetadataMap) = [](const OrtModelMetadata& metadata,
+                                                         OrtAllocator& allocator, std::string key,
+                                                         char*& out) {
+    const auto found = metadata.properties.find(key);
+    out = found == metadata.properties.end() ? nullptr : allocated_text(allocator, found->second);
+  };
   PLAIT_ENTRY(ModelMetadataGetCustomMetadataMapKeys) =
       [](const OrtModelMetadata& metadata, OrtAllocator& allocator, char**& keys, int64_t& count) {
         keys = allocated_array<char*>(allocator, metadata.properties.size());

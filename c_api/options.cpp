@@ -46,10 +46,11 @@ void append_provider(OrtSessionOptions& options, const std::string& name, Settin
 }
 
 void define_providers(OrtApi& api) {
-  PLAIT_ENTRY(SessionOptionsAppendExecutionProvider) =
-      [](OrtSessionOptions& options, std::string name, const char* const* keys,
-         const char* const* values,
-         size_t count) { append_provider(options, name, settings_of(keys, values, count)); };
+  PLAIT_ENTRY(SessionOptionsAppendExecutionProvider) = [](OrtSessionOptions& options,
+                                                          std::string name, const char* const* keys,
+                                                          const char* const* values, size_t count) {
+    append_provider(options, name, settings_of(keys, values, count));
+  };
   PLAIT_ENTRY(SessionOptionsAppendExecutionProvider_CUDA) = [](OrtSessionOptions& options,
                                                                const OrtCUDAProviderOptions& cuda) {
     Settings settings{{"device_id", std::to_string(cuda.device_id)}};

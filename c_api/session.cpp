@@ -57,7 +57,8 @@ OrtSession* new_session(const OrtEnv& env, const OrtSessionOptions* given,
   // The model is handed over, so that its weights are freed as the session packs them.
   auto made = std::make_unique<OrtSession>(Session(std::move(*model), options.session), about);
   for (const Port& port : made->session.inputs()) {
-    (port.has_default ? made->initializers : made->inputs).push_back(with_sizes(port, options.sizes));
+    (port.has_default ? made->initializers : made->inputs)
+        .push_back(with_sizes(port, options.sizes));
   }
   for (const Port& port : outputs) made->outputs.push_back(with_sizes(port, options.sizes));
   made->input_positions = positions_of(made->session.inputs());
@@ -65,7 +66,8 @@ OrtSession* new_session(const OrtEnv& env, const OrtSessionOptions* given,
   return made.release();
 }
 
-OrtSession* from_path(const OrtEnv& env, const std::string& path, const OrtSessionOptions* options) {
+OrtSession* from_path(const OrtEnv& env, const std::string& path,
+                      const OrtSessionOptions* options) {
   if (std::error_code unknown; !std::filesystem::exists(path, unknown)) {
     throw Failure(ORT_NO_SUCHFILE, "cannot load '" + path + "': there is no such file");
   }
@@ -120,7 +122,8 @@ struct Call {
     fetches.reserve(output_count);
     for (size_t i = 0; i < output_count; ++i) {
       const char* name = &item_at(array_of(output_names, output_count)[i]);
-      fetches.push_back({session.output_position(name), outputs[i] ? outputs[i]->tensor : Tensor()});
+      fetches.push_back(
+          {session.output_position(name), outputs[i] ? outputs[i]->tensor : Tensor()});
     }
   }
 
@@ -183,9 +186,10 @@ void define_session(OrtApi& api) {
   PLAIT_ENTRY(CreateSessionWithPrepackedWeightsContainer) =
       [](const OrtEnv& env, std::string path, const OrtSessionOptions* options,
          OrtPrepackedWeightsContainer*, OrtSession*& out) { out = from_path(env, path, options); };
-  PLAIT_ENTRY(CreateSessionFromArray) =
-      [](const OrtEnv& env, const void* data, size_t size, const OrtSessionOptions* options,
-         OrtSession*& out) { out = from_bytes(env, data, size, options); };
+  PLAIT_ENTRY(CreateSessionFromArray) = [](const OrtEnv& env, const void* data, size_t size,
+                                           const OrtSessionOptions* options, OrtSession*& out) {
+    out = from_bytes(env, data, size, options);
+  };
   PLAIT_ENTRY(CreateSessionFromArrayWithPrepackedWeightsContainer) =
       [](const OrtEnv& env, const void* data, size_t size, const OrtSessionOptions* options,
          OrtPrepackedWeightsContainer*,

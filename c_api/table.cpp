@@ -82,19 +82,22 @@ auto newer_entries(std::index_sequence<I...>) {
 
 #define PLAIT_MISSING(Name) table->api.Name = missing<#Name>(table->api.Name);
 #define PLAIT_COUNT(Name) +1
-#define PLAIT_EMPTY_TABLE(Api)                                                                  \
-  [] {                                                                                          \
-    static_assert(sizeof(Api) == (0 PLAIT_EACH_OF_##Api(PLAIT_COUNT)) * sizeof(void*));         \
-    auto* table = new Table<Api>{{}, newer_entries(std::make_index_sequence<Table<Api>::kRoom>())}; \
-    PLAIT_EACH_OF_##Api(PLAIT_MISSING);                                                         \
-    return &table->api;                                                                         \
+#define PLAIT_EMPTY_TABLE(Api)                                                            \
+  [] {                                                                                    \
+    static_assert(sizeof(Api) == (0 PLAIT_EACH_OF_##Api(PLAIT_COUNT)) * sizeof(void*));   \
+    auto* table =                                                                         \
+        new Table<Api>{{}, newer_entries(std::make_index_sequence<Table<Api>::kRoom>())}; \
+    PLAIT_EACH_OF_##Api(PLAIT_MISSING);                                                   \
+    return &table->api;                                                                   \
   }()
 
 void define_statuses(OrtApi& api) {
   api.CreateStatus = [](OrtErrorCode code, const char* text) noexcept {
     return new_status(code, {text ? text : ""});
   };
-  PLAIT_ENTRY(GetErrorCode) = [](const OrtStatus* status) { return status ? status->code : ORT_OK; };
+  PLAIT_ENTRY(GetErrorCode) = [](const OrtStatus* status) {
+    return status ? status->code : ORT_OK;
+  };
   PLAIT_ENTRY(GetErrorMessage) = [](const OrtStatus* status) {
     return status ? status->text.c_str() : "";
   };
@@ -119,9 +122,9 @@ const OrtApi* make_api() {
   OrtApi& api = *PLAIT_EMPTY_TABLE(OrtApi);
   static const std::string build = std::string("plait ") + version();
   PLAIT_ENTRY(GetBuildInfoString) = [] { return build.c_str(); };
-  for (const auto define : {define_statuses, define_other_tables, define_binding, define_environment,
-                            define_memory, define_metadata, define_options, define_session,
-                            define_types, define_values}) {
+  for (const auto define :
+       {define_statuses, define_other_tables, define_binding, define_environment, define_memory,
+        define_metadata, define_options, define_session, define_types, define_values}) {
     define(api);
   }
   return &api;

@@ -74,13 +74,13 @@ void define_shapes(OrtApi& api) {
   PLAIT_ENTRY(GetTensorTypeAndShape) = [](const OrtValue& value, ShapeInfo*& out) {
     out = new ShapeInfo{element_type(tensor_of(value).dtype()), true, value.tensor.shape()};
   };
-  PLAIT_ENTRY(GetTensorElementTypeAndShapeDataReference) =
-      [](const OrtValue& value, ONNXTensorElementDataType& type, const int64_t*& sizes,
-         size_t& rank) {
-        type = element_type(tensor_of(value).dtype());
-        rank = value.tensor.rank();
-        sizes = rank == 0 ? nullptr : value.tensor.shape().data();
-      };
+  PLAIT_ENTRY(GetTensorElementTypeAndShapeDataReference) = [](const OrtValue& value,
+                                                              ONNXTensorElementDataType& type,
+                                                              const int64_t*& sizes, size_t& rank) {
+    type = element_type(tensor_of(value).dtype());
+    rank = value.tensor.rank();
+    sizes = rank == 0 ? nullptr : value.tensor.shape().data();
+  };
   PLAIT_ENTRY(SetTensorElementType) = [](ShapeInfo& info, ONNXTensorElementDataType type) {
     info.element_type = type;
   };
@@ -129,7 +129,8 @@ void define_cast(auto cast) {
 
 ONNXTensorElementDataType element_type(DType dtype) {
   const int number = static_cast<int>(dtype);
-  return static_cast<ONNXTensorElementDataType>(number == kLeftOut ? 0 : number - (number > kLeftOut));
+  return static_cast<ONNXTensorElementDataType>(number == kLeftOut ? 0
+                                                                   : number - (number > kLeftOut));
 }
 
 DType dtype_of_element(ONNXTensorElementDataType type) {

@@ -58,7 +58,8 @@ void* element_at(const OrtValue& value, std::span<const int64_t> place) {
     invalid("there is no such place in " + to_string(tensor));
   }
   int64_t offset = 0;
-  for (size_t axis = 0; axis < place.size(); ++axis) offset = offset * tensor.dim(axis) + place[axis];
+  for (size_t axis = 0; axis < place.size(); ++axis)
+    offset = offset * tensor.dim(axis) + place[axis];
   return static_cast<std::byte*>(data_of(value)) + offset * size_of(tensor.dtype());
 }
 
@@ -68,15 +69,15 @@ void define_tensors(OrtApi& api) {
                                            OrtValue*& out) {
     out = new OrtValue{allocated(allocator, layout_of(sizes, rank, type))};
   };
-  PLAIT_ENTRY(CreateTensorWithDataAsOrtValue) =
-      [](const OrtMemoryInfo& memory, void* data, size_t bytes, const int64_t* sizes, size_t rank,
-         ONNXTensorElementDataType type, OrtValue*& out) {
-        require_host(memory);
-        const Tensor layout = layout_of(sizes, rank, type);
-        check_memory(layout, data, bytes);
-        out = new OrtValue{layout.size() == 0 ? Tensor(layout.dtype(), layout.shape())
-                                              : Tensor::borrow(layout.dtype(), layout.shape(), data)};
-      };
+  PLAIT_ENTRY(CreateTensorWithDataAsOrtValue) = [](const OrtMemoryInfo& memory, void* data,
+                                                   size_t bytes, const int64_t* sizes, size_t rank,
+                                                   ONNXTensorElementDataType type, OrtValue*& out) {
+    require_host(memory);
+    const Tensor layout = layout_of(sizes, rank, type);
+    check_memory(layout, data, bytes);
+    out = new OrtValue{layout.size() == 0 ? Tensor(layout.dtype(), layout.shape())
+                                          : Tensor::borrow(layout.dtype(), layout.shape(), data)};
+  };
   PLAIT_ENTRY(CreateTensorWithDataAndDeleterAsOrtValue) =
       [](OrtAllocator& deleter, void* data, size_t bytes, const int64_t* sizes, size_t rank,
          ONNXTensorElementDataType type, OrtValue*& out) {
@@ -86,7 +87,9 @@ void define_tensors(OrtApi& api) {
         out = new OrtValue{owned_by(deleter, layout, data)};
       };
   PLAIT_ENTRY(GetTensorMutableData) = [](OrtValue& value, void*& out) { out = data_of(value); };
-  PLAIT_ENTRY(GetTensorData) = [](const OrtValue& value, const void*& out) { out = data_of(value); };
+  PLAIT_ENTRY(GetTensorData) = [](const OrtValue& value, const void*& out) {
+    out = data_of(value);
+  };
   PLAIT_ENTRY(TensorAt) = [](OrtValue& value, const int64_t* place, size_t rank, void*& out) {
     out = element_at(value, array_of(place, rank));
   };
@@ -154,10 +157,9 @@ void define_strings(OrtApi& api) {
     require_count(value, count);
     join(strings_of(value), out, room);
     size_t offset = 0;
-    std::ranges::transform(strings_of(value), array_of(offsets, count).begin(),
-                           [&](const std::string& text) {
-                             return std::exchange(offset, offset + text.size());
-                           });
+    std::ranges::transform(
+        strings_of(value), array_of(offsets, count).begin(),
+        [&](const std::string& text) { return std::exchange(offset, offset + text.size()); });
   };
   PLAIT_ENTRY(GetStringTensorElementLength) = [](const OrtValue& value, size_t index, size_t& out) {
     out = string_at(value, index).size();
@@ -216,7 +218,8 @@ void define_containers(OrtApi& api) {
 }  // namespace
 
 const Tensor& tensor_of(const OrtValue& value) {
-  if (value.tensor.kind() != Kind::Tensor) invalid("needs a tensor, got " + to_string(value.tensor));
+  if (value.tensor.kind() != Kind::Tensor)
+    invalid("needs a tensor, got " + to_string(value.tensor));
   return value.tensor;
 }
 

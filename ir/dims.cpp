@@ -77,6 +77,15 @@ bool provably_nonnegative(const Dim& dim, int cases_left) {
   return false;
 }
 
+// Whether `part` is min(whole, n) for a positive number n. The two then broadcast to `whole` if
+// they do at all, as a text does with the slice of a table of positions.
+bool is_capped_form(const Dim& part, const Dim& whole) {
+  const Atom* atom = DimAlgebra::lone_atom(part);
+  const auto is_cap = [](const Dim& dim) { return dim.is_constant() && dim.value() > 0; };
+  return atom && atom->kind == DimOperation::Min && atom->operands.size() == 2 &&
+         std::ranges::any_of(atom->operands, is_cap) && std::ranges::count(atom->operands, whole);
+}
+
 // An operation that is associative, commutative and idempotent, as one sorted set of operands.
 Dim gathered(DimOperation::Kind kind, const Dim& a, const Dim& b) {
   if (a.is_unknown() || b.is_unknown()) return Dim::unknown();
@@ -89,7 +98,13 @@ Dim gathered(DimOperation::Kind kind, const Dim& a, const Dim& b) {
   std::ranges::sort(operands,
                     [](const Dim& x, const Dim& y) { return DimAlgebra::compare(x, y) < 0; });
   operands.erase(std::unique(operands.begin(), operands.end()), operands.end());
-  return DimAlgebra::atom({kind, {}, std::move(operands)});
+  if (kind == DimOperation::Broadcast) {
+    std::erase_if(operands, [all = operands](const Dim& part) {
+      return std::ranges::any_of(all,
+                                 [&](const Dim& whole) { return is_capped_form(part, whole); });
+    });
+  }
+  return operands.size() == 1 ? operands[0] : DimAlgebra::atom({kind, {}, std::move(operands)});
 }
 
 void collect_symbols(const Dim& dim, Strings& names) {

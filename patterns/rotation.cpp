@@ -13,7 +13,8 @@ bool is_last_axis(int64_t axis, const Value& x) {
 bool is_half_of(const Value& part, const Value& x, int64_t first, int64_t step) {
   const std::optional<NodeRef> node = producer(part);
   if (!node || node->input(0) != x || part.dim(-1) * 2 != x.dim(-1)) return false;
-  if (node->is(op::Split)) return step == 1 && part == node->output(first > 0) && node->output_count() == 2;
+  if (node->is(op::Split))
+    return step == 1 && part == node->output(first > 0) && node->output_count() == 2;
   if (!node->is(op::Slice) || !node->input(3)) return false;
   const Ints starts = known_ints(node->input(1)), axes = known_ints(node->input(3));
   const Ints steps = node->input(4) ? known_ints(node->input(4)) : Ints{1};
@@ -48,7 +49,8 @@ bool is_turned(Value value, const Value& x, bool interleaved) {
 
 std::optional<SpelledRotation> match_rotation(const Rewriter& b, const NodeRef& add) {
   for (const auto& [first, second] : both_orders(add)) {
-    const auto straight = b.sole_producer(first, op::Mul), across = b.sole_producer(second, op::Mul);
+    const auto straight = b.sole_producer(first, op::Mul),
+               across = b.sole_producer(second, op::Mul);
     if (!straight || !across) break;
     for (const auto& [x, cos] : both_orders(*straight)) {
       for (const auto& [turned, sin] : both_orders(*across)) {

@@ -155,8 +155,8 @@ Value along_beams(Builder& b, const Value& cache, const Value& sources, const Va
   require_rank(sources, "cache_indirection", 3);
   const Dim beams = sources.dim(1), keys = cache.dim(2);
   const Value own = b.reshape(positions(b, cache.dim(0)), {-1, 1, 1, 1});
-  const Value beam =
-      reshape_to(b, fitted_to_keys(b, as_type(b, sources, DType::Int64), keys), {cache.dim(0), 1, keys, 1});
+  const Value beam = reshape_to(b, fitted_to_keys(b, as_type(b, sources, DType::Int64), keys),
+                                {cache.dim(0), 1, keys, 1});
   const Value is_past = b.less(b.unsqueeze(positions(b, keys), {1}), past_length);
   const Value rows = b.where(is_past, own - b.mod(own, beams) + beam, own);
   return b.gather_elements(cache, b.expand(rows, cache.shape()), {.axis = 0});

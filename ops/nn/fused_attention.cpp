@@ -167,7 +167,8 @@ class Formulas {
     Value scores = masked_, zeroed;
     const Dim keys = scores.dim(-1);
     if (x_.sink)
-      scores = b_.concat({scores, b_.expand(x_.sink, with_matrix(scores.shape(), scores.dim(-2), 1))}, -1);
+      scores = b_.concat(
+          {scores, b_.expand(x_.sink, with_matrix(scores.shape(), scores.dim(-2), 1))}, -1);
     if (attrs_[attr::nan_to_zero]) {
       const Value top = b_.reduce_max(scores, {-1});
       zeroed = b_.logical_or(b_.is_inf(top), b_.is_nan(top));
@@ -194,12 +195,12 @@ void gradient_shape_rule(ShapeContext& c) {
 }
 
 const Op& gradient_op() {
-  static const Op op = Op(op::FusedAttentionGrad)
-                           .shape(gradient_shape_rule)
-                           .decompose([](Builder& b, const OpCall& c) {
-                             return Formulas(b, operands_of(c), c.attrs)
-                                 .gradients(c.input(OutputGrad));
-                           });
+  static const Op op =
+      Op(op::FusedAttentionGrad)
+          .shape(gradient_shape_rule)
+          .decompose([](Builder& b, const OpCall& c) {
+            return Formulas(b, operands_of(c), c.attrs).gradients(c.input(OutputGrad));
+          });
   return op;
 }
 
@@ -208,7 +209,8 @@ void attention_gradient(Builder& b, GradContext& g) {
   std::vector<Value> inputs = operands_of(g.node().call()).list();
   inputs.push_back(g.output_grad());
   const int last = g.wants(Bias) ? DBias : g.wants(Sink) ? DSink : DV;
-  const Results gradients = Scope::of(b).add(gradient_op(), inputs, g.attrs(), {.outputs = last + 1});
+  const Results gradients =
+      Scope::of(b).add(gradient_op(), inputs, g.attrs(), {.outputs = last + 1});
   for (const auto& [input, gradient] :
        {std::pair(Q, DQ), {K, DK}, {V, DV}, {Sink, DSink}, {Bias, DBias}}) {
     if (g.wants(input)) g.set(input, unbroadcast(b, gradients[gradient], g.input(input)));
@@ -234,15 +236,14 @@ std::array<Dims, 5> gradient_shapes(const ShapeContext& c, const Dims& q, const 
 }
 
 const Op& fused_op() {
-  static const Op op =
-      Op(op::FusedAttention)
-          .shape([](ShapeContext& c) {
-            c.set_shape(0, output_shape(c, c.shape(Q), c.shape(K), c.shape(V)));
-          })
-          .decompose([](Builder& b, const OpCall& c) -> Results {
-            return Formulas(b, operands_of(c), c.attrs).output();
-          })
-          .gradient(attention_gradient);
+  static const Op op = Op(op::FusedAttention)
+                           .shape([](ShapeContext& c) {
+                             c.set_shape(0, output_shape(c, c.shape(Q), c.shape(K), c.shape(V)));
+                           })
+                           .decompose([](Builder& b, const OpCall& c) -> Results {
+                             return Formulas(b, operands_of(c), c.attrs).output();
+                           })
+                           .gradient(attention_gradient);
   return op;
 }
 

@@ -68,7 +68,9 @@ void rotary_embedding_gradient(Builder& b, GradContext& g) {
 }  // namespace
 
 void register_rotary_embedding(OpRegistry& r) {
-  r.define(op::RotaryEmbedding).decompose(decompose_rotary_embedding).gradient(rotary_embedding_gradient);
+  r.define(op::RotaryEmbedding)
+      .decompose(decompose_rotary_embedding)
+      .gradient(rotary_embedding_gradient);
 }
 
 }  // namespace plait

@@ -122,7 +122,9 @@ class Generator:
         texts = [stop] if isinstance(stop, str) else list(stop)
         seed = None if seed is None else operator.index(seed) % 2**64
         return Reply(
-            self._core.generate(ids, max_tokens, temperature, top_k, top_p, seed, texts, [*stop_ids])
+            self._core.generate(
+                ids, max_tokens, temperature, top_k, top_p, seed, texts, [*stop_ids]
+            )
         )
 
     def chat(self, message: str | Sequence[Message], **options: Any) -> Reply:

@@ -43,8 +43,8 @@ class Program {
 
   /// Takes the graph's inputs in order, which must fit their types. An empty Tensor() in `outputs`
   /// is replaced by the result, on the host unless it is result_on_device(); any other is the
-  /// buffer for it. Of results that would share memory, all but the last are copies. A buffer may be
-  /// the same array as an input, which is then updated in place as far as the graph allows.
+  /// buffer for it. Of results that would share memory, all but the last are copies. A buffer may
+  /// be the same array as an input, which is then updated in place as far as the graph allows.
   void run(std::span<const Tensor* const> inputs, std::span<Tensor> outputs,
            const StepObserver* observer = nullptr) const;
 

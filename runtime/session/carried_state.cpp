@@ -56,7 +56,8 @@ CarriedState::CarriedState(const Model& model, const SessionOptions& options)
     require(may_follow(given, wanted),
             "the output '{}' ({}) cannot be fed back to the input '{}' ({})", output, given, input,
             wanted);
-    feedbacks_.push_back({output, input, position, graph.inputs[position].fallback.has_value(), given});
+    feedbacks_.push_back(
+        {output, input, position, graph.inputs[position].fallback.has_value(), given});
   }
   for (const std::string& name : options.outputs)
     outputs_.push_back({name, graph.fact(graph.find(name))});
@@ -89,10 +90,12 @@ Tensor CarriedState::first_value(const Feedback& feedback, std::span<const Tenso
   Shape shape, as_output;
   for (const Dim& dim : *type.shape) {
     const size_t axis = shape.size();
-    const bool grows = std::cmp_equal(axis, feedback.growing_axis.value_or(-1)) && !dim.is_constant();
+    const bool grows =
+        std::cmp_equal(axis, feedback.growing_axis.value_or(-1)) && !dim.is_constant();
     std::optional<int64_t> size = grows ? 0 : size_of_dim(dim);
     shape.push_back(size.value_or(0));
-    if (!size && feedback.output_type.shape) size = size_of_dim((*feedback.output_type.shape)[axis]);
+    if (!size && feedback.output_type.shape)
+      size = size_of_dim((*feedback.output_type.shape)[axis]);
     as_output.push_back(size.value_or(0));
   }
   return {type.dtype, std::ranges::count(as_output, 0) ? as_output : shape};

@@ -115,8 +115,8 @@ ValueId captured_as(const Node& node, const Graph& branch, ValueId outer) {
   return position < branch.inputs.size() ? branch.inputs[position].value : kAbsent;
 }
 
-// The axis, if `present` is `past` with steps added or replaced along one; of an If, in some branch.
-// Steps can be replaced in place only if nothing else reads them.
+// The axis, if `present` is `past` with steps added or replaced along one; of an If, in some
+// branch. Steps can be replaced in place only if nothing else reads them.
 std::optional<int> growing_axis(const Graph& graph, ValueId past, ValueId present,
                                 bool may_replace) {
   const int producer = graph.values[present].producer;
@@ -129,7 +129,8 @@ std::optional<int> growing_axis(const Graph& graph, ValueId past, ValueId presen
   if (node.op->is(op::If)) {
     for (const Graph* branch : bodies_of(node)) {
       const ValueId result = branch->outputs[position_in(node.outputs, present)].value;
-      const auto axis = growing_axis(*branch, captured_as(node, *branch, past), result, may_replace);
+      const auto axis =
+          growing_axis(*branch, captured_as(node, *branch, past), result, may_replace);
       if (axis) return axis;
     }
     return {};
@@ -237,7 +238,9 @@ void copy_with_caches(const Graph& graph, Replay& replay, std::vector<Cache>& ca
 Graph with_writes_shown(Graph graph, const Strings& disabled) {
   const Strings hiding = {op::Attention, op::microsoft::Attention, op::microsoft::QAttention,
                           op::microsoft::MultiHeadAttention, op::microsoft::GroupQueryAttention};
-  const auto hides = [&](const NodeRef& node) { return std::ranges::count(hiding, node.op_name()); };
+  const auto hides = [&](const NodeRef& node) {
+    return std::ranges::count(hiding, node.op_name());
+  };
   return simplify(rewrite(std::move(graph), {decomposing_pattern(hides)}, {}), disabled);
 }
 
@@ -258,15 +261,17 @@ Graph with_growing_caches(Graph original, std::vector<Feedback>& feedbacks,
                             !std::ranges::count(graph.outputs, input.name, &Graph::Output::name);
     const ValueId present = is_carried ? graph.find(feedback->output) : kAbsent;
     const bool is_taken = std::ranges::count(caches, present, &Cache::present);
-    const auto axis = is_carried && !is_taken ? growing_axis(graph, id, present, true) : std::nullopt;
+    const auto axis =
+        is_carried && !is_taken ? growing_axis(graph, id, present, true) : std::nullopt;
     if (!axis) {
       replay.bind(id, Scope::of(b).add_input(input.name, input.fact, fallback));
       continue;
     }
     feedback->growing_axis = axis;
     const Dims& shape = *input.fact.shape;
-    const Value stored = b.input(input.name, input.fact.dtype,
-                                 permuted(shape, axis_to_front(static_cast<int>(shape.size()), *axis)));
+    const Value stored =
+        b.input(input.name, input.fact.dtype,
+                permuted(shape, axis_to_front(static_cast<int>(shape.size()), *axis)));
     cache_of_output.emplace(feedback->output, caches.size());
     replay.bind(id, caches.emplace_back(id, present, *axis, true, stored).natural(b, stored));
   }

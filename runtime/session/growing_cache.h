@@ -19,7 +19,8 @@ struct Feedback {
   size_t position;
   bool has_default;
   Type output_type;
-  /// If the output is the input with new steps along an axis: that axis. Both are then in stored form.
+  /// If the output is the input with new steps along an axis: that axis. Both are then in stored
+  /// form.
   std::optional<int> growing_axis = {};
 };
 

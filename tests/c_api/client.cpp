@@ -223,11 +223,10 @@ void use_allocators(const Ort::Session& session) {
   const auto memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
   static int live = 0;
   static const OrtMemoryInfo* const info = memory;
-  OrtAllocator counting{
-      .version = ORT_API_VERSION,
-      .Alloc = [](OrtAllocator*, size_t bytes) { return ++live, malloc(bytes); },
-      .Free = [](OrtAllocator*, void* pointer) { --live, free(pointer); },
-      .Info = [](const OrtAllocator*) { return info; }};
+  OrtAllocator counting{.version = ORT_API_VERSION,
+                        .Alloc = [](OrtAllocator*, size_t bytes) { return ++live, malloc(bytes); },
+                        .Free = [](OrtAllocator*, void* pointer) { --live, free(pointer); },
+                        .Info = [](const OrtAllocator*) { return info; }};
   counting.Reserve = counting.Alloc;
   {
     const int64_t size = 5;

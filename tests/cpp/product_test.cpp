@@ -49,9 +49,9 @@ Tensor whole_numbers(const Shape& shape, int greatest) {
   return tensor;
 }
 
-// Operands in a format, and their exact product.
-struct Operands {
-  Operands(const FormatCase& format, int64_t rows) : exact(rows * kColumns) {
+// Factors in a format, and their exact product.
+struct Factors {
+  Factors(const FormatCase& format, int64_t rows) : exact(rows * kColumns) {
     Tensor x = whole_numbers({rows, kDepth}, 7);
     // A block of a row then has a scale of 1.
     for (int64_t i = 0; format.precision == DType::Int8 && i < rows * kBlocks; ++i)
@@ -99,7 +99,7 @@ struct Operands {
 TEST_CASE("Every weight format takes every epilogue", "[cpu]") {
   const FormatCase format = kFormats[GENERATE(range(size_t{0}, std::size(kFormats)))];
   const int64_t rows = GENERATE(1, 2, 17, 150);
-  const Operands operands(format, rows);
+  const Factors operands(format, rows);
   const Tensor bias = whole_numbers({kColumns}, 99), residual = whole_numbers({rows, kColumns}, 99);
   const ThreadLimit threads(3);
   constexpr float kAlpha = 0x1p-4f, kSlope = 0.25f, kScale = 64;

@@ -73,7 +73,12 @@ class Llama(torch.nn.Module):
 
         def rotated(x):
             angles = torch.tensor(ANGLES)[positions][:, None]
-            low, high, cos, sin = x[..., : HEAD // 2], x[..., HEAD // 2 :], angles.cos(), angles.sin()
+            low, high, cos, sin = (
+                x[..., : HEAD // 2],
+                x[..., HEAD // 2 :],
+                angles.cos(),
+                angles.sin(),
+            )
             return torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
 
         x, presents = self.embedding[ids], []

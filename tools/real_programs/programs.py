@@ -86,7 +86,9 @@ def piper() -> Job:
     from piper import PiperVoice, SynthesisConfig
 
     name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json")))
+    voice = PiperVoice.load(
+        *(hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json"))
+    )
     # Without noise, the two engines' random numbers do not matter.
     config = SynthesisConfig(noise_scale=0, noise_w_scale=0)
 
@@ -127,7 +129,9 @@ def optimum_generation(use_io_binding: bool = False) -> Job:
     repository = "distilbert/distilgpt2"
     tokenizer = AutoTokenizer.from_pretrained(repository, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
-    model = Generator.from_pretrained(exported(Generator, repository), use_io_binding=use_io_binding)
+    model = Generator.from_pretrained(
+        exported(Generator, repository), use_io_binding=use_io_binding
+    )
 
     def job() -> tuple[str, Any]:
         prompts = tokenizer([text[:-1] for text in SENTENCES], padding=True, return_tensors="pt")

@@ -99,5 +99,7 @@ class _Finder(importlib.metadata.DistributionFinder):
     ) -> Iterator[importlib.metadata.Distribution]:
         if (context.name or _NAME if context else _NAME).lower() != _NAME:
             return
-        if not any(importlib.metadata.MetadataPathFinder.find_distributions(self.Context(name=_NAME))):
+        if not any(
+            importlib.metadata.MetadataPathFinder.find_distributions(self.Context(name=_NAME))
+        ):
             yield _Distribution()

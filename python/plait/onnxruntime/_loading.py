@@ -26,7 +26,9 @@ def load(source: ModelLike, options: SessionOptions) -> plait.Model:
             return plait.load(source, folder)
         with tempfile.TemporaryDirectory() as folder:
             _write_files(options._files, Path(folder))
-            return plait.load(path.read_bytes() if path and not options._initializers else source, folder)
+            return plait.load(
+                path.read_bytes() if path and not options._initializers else source, folder
+            )
     except plait.Error as error:
         raise load_error(error) from None
 
@@ -43,7 +45,9 @@ def load_error(error: plait.Error) -> plait.Error:
 def _write_files(files: dict[str, memoryview], folder: Path) -> None:
     for name, content in files.items():
         if os.path.isabs(name) or name.split(os.sep)[0] == os.pardir:
-            raise errors.InvalidArgument(f"external data has to lie beside the model, not at {name!r}")
+            raise errors.InvalidArgument(
+                f"external data has to lie beside the model, not at {name!r}"
+            )
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
 

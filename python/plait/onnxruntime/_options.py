@@ -37,7 +37,9 @@ class ExecutionOrder(enum.IntEnum):
 _global_threads = 0
 
 
-def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_threads: int = 0) -> None:
+def set_global_thread_pool_sizes(
+    intra_op_num_threads: int = 0, inter_op_num_threads: int = 0
+) -> None:
     """The threads of each later session whose `use_per_session_threads` is False."""
     global _global_threads
     _global_threads = intra_op_num_threads

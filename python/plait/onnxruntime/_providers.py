@@ -115,7 +115,11 @@ def wait_for_cuda(stream: int = 0) -> None:
     """Wait for the work on a stream, or by default for all on the device."""
     if driver := _driver():
         is_all, no_context = stream == 0, 201
-        code = driver.cuCtxSynchronize() if is_all else driver.cuStreamSynchronize(ctypes.c_void_p(stream))
+        code = (
+            driver.cuCtxSynchronize()
+            if is_all
+            else driver.cuStreamSynchronize(ctypes.c_void_p(stream))
+        )
         # A thread without a context has queued nothing.
         if code != 0 and not (is_all and code == no_context):
             raise Fail(f"waiting for CUDA has failed with the driver's error {code}")

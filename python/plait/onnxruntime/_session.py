@@ -21,7 +21,11 @@ from plait.onnxruntime._options import GraphOptimizationLevel, RunOptions, Sessi
 from plait.onnxruntime._profiling import Profile
 from plait.onnxruntime._providers import Placement, Provider
 from plait.onnxruntime._values import OrtValue, element_name, on_device
-from plait.onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
+from plait.onnxruntime.capi.onnxruntime_pybind11_state import (
+    Fail,
+    InvalidArgument,
+    RuntimeException,
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,9 @@ class InferenceSession:
 
     def _compile(self, placement: Placement) -> None:
         options = self._sess_options
-        model = _loading.load(self._model_bytes if self._model_path is None else self._model_path, options)
+        model = _loading.load(
+            self._model_bytes if self._model_path is None else self._model_path, options
+        )
         try:
             if options.optimized_model_filepath:
                 as_is = options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -150,7 +156,9 @@ class InferenceSession:
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
-    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
         iobinding._run(self, run_options)
 
     def _select(
@@ -208,7 +216,9 @@ class InferenceSession:
     def _check_output_names(self, names: Iterable[str]) -> None:
         if unknown := [name for name in names if name not in self._outputs]:
             known = list(self._outputs)
-            raise InvalidArgument(f"the model has no output {unknown[0]!r}; it has {known}") from None
+            raise InvalidArgument(
+                f"the model has no output {unknown[0]!r}; it has {known}"
+            ) from None
 
     def get_inputs(self) -> list[NodeArg]:
         return [self._node_arg(port) for port in self._inputs.values() if not port.has_default]

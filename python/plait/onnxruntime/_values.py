@@ -174,6 +174,8 @@ def _type_text(data: Data) -> str:
         return f"seq({_type_text(data[0] if data else None)})"
     if isinstance(data, dict):
         names = {str: "string", int: "int64", float: "float"}
-        key, value = (names.get(type(x), "undefined") for x in next(iter(data.items()), (None,) * 2))
+        key, value = (
+            names.get(type(x), "undefined") for x in next(iter(data.items()), (None,) * 2)
+        )
         return f"map({key},tensor({value}))"
     return f"tensor({element_name(getattr(data, 'dtype', None))})"

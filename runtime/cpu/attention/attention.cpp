@@ -42,9 +42,8 @@ void packed_shape(ShapeContext& c) {
 // A node for a kernel, with the outputs of `like`.
 Results add_flash(Builder& b, const NodeRef& like, const std::vector<Value>& inputs,
                   const Attributes& attrs) {
-  static const Op forward = Op(op::cpu::FlashAttention).shape([](ShapeContext& c) {
-    c.set_shape(0, result_shape(c));
-  });
+  static const Op forward =
+      Op(op::cpu::FlashAttention).shape([](ShapeContext& c) { c.set_shape(0, result_shape(c)); });
   static const Op backward = Op(op::cpu::FlashAttentionGrad).shape(gradient_shape);
   return Scope::of(b).add(like.output_count() == 1 ? forward : backward, inputs, attrs,
                           {like.output_count(), node_of(like).name});
@@ -62,7 +61,8 @@ Replacement read_transposes_in_place(Rewriter& b, const NodeRef& node) {
     inputs[i] = absorb_transpose(inputs[i], attrs, kOperandOrders[i], 2).value_or(inputs[i]);
   if (node.input(OutputGrad) && !attrs.has(attr::y_order)) {
     // y_order leads to the stored form, and not away from it.
-    if (const std::optional<Value> dy = absorb_transpose(inputs[OutputGrad], attrs, attr::y_order, 1)) {
+    if (const std::optional<Value> dy =
+            absorb_transpose(inputs[OutputGrad], attrs, attr::y_order, 1)) {
       inputs[OutputGrad] = *dy;
       attrs.set(attr::y_order, inverse_order(attrs[attr::y_order]));
     }
@@ -73,7 +73,8 @@ Replacement read_transposes_in_place(Rewriter& b, const NodeRef& node) {
 
 // Transpose(attention) -> attention that writes each head where the transpose would put it.
 Replacement write_transposed(Rewriter& b, const NodeRef& transpose) {
-  const std::optional<NodeRef> source = b.sole_producer(transpose.input(0), op::cpu::FlashAttention);
+  const std::optional<NodeRef> source =
+      b.sole_producer(transpose.input(0), op::cpu::FlashAttention);
   if (!source) return std::nullopt;
   const int rank = transpose.output().rank();
   const Ints order =

@@ -41,7 +41,8 @@ void write_cache_kernel(KernelContext& c) {
 Replacement read_transposed_steps(Rewriter& b, const NodeRef& node) {
   Attributes attrs = node.attrs();
   std::vector<Value> inputs = node.inputs();
-  const std::optional<Value> steps = absorb_transpose(inputs[1], attrs, attr::steps_order, inputs[1].rank());
+  const std::optional<Value> steps =
+      absorb_transpose(inputs[1], attrs, attr::steps_order, inputs[1].rank());
   if (!steps) return std::nullopt;
   inputs[1] = *steps;
   return Scope::of(b).add(op_of(node), inputs, attrs);

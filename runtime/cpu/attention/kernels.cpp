@@ -55,7 +55,9 @@ class Layout {
       const Shape& stored = c.input(i).shape();
       return attrs.has(kOperandOrders[i]) ? permuted(stored, attrs[kOperandOrders[i]]) : stored;
     };
-    const auto heads_of = [&](Input i) { return c.input(i).rank() < 3 ? 1 : shape_of(i).end()[-3]; };
+    const auto heads_of = [&](Input i) {
+      return c.input(i).rank() < 3 ? 1 : shape_of(i).end()[-3];
+    };
     key_batch_ = batch_;
     // The gradient of keys that are merely broadcast is left for the graph to sum.
     if (attrs[attr::grouped] || (!is_gradient_ && !batch_.empty())) {
@@ -137,7 +139,8 @@ class Layout {
     for (Query& query : std::span(to, range.size())) {
       const int64_t head = group * heads_in_group_ + member, row = head * steps_ + step;
       const auto at = [&](const auto* tensor, Input i) {
-        return tensor ? tensor + stacks_[i]->offsets[head] + step * stacks_[i]->row_stride : nullptr;
+        return tensor ? tensor + stacks_[i]->offsets[head] + step * stacks_[i]->row_stride
+                      : nullptr;
       };
       query = {.q = q + stacks_[Q]->offsets[head] + (step + shift) * stacks_[Q]->row_stride,
                .bias = at(bias, Bias),
@@ -280,7 +283,8 @@ void packed_attention_kernel(KernelContext& c) {
     const TokenRun& run = runs[group / layout.key_heads()];
     for (int64_t i = 0; i < blocks_for(run.count * members); ++i) {
       const Range block = nth_block(i, run.count * members);
-      items.push_back({group, {run.first * members + block.begin, run.first * members + block.end}});
+      items.push_back(
+          {group, {run.first * members + block.begin, run.first * members + block.end}});
       cost = std::max(cost, layout.cost(block.size(), run.count));
     }
   }
@@ -316,7 +320,8 @@ void attention_gradient_kernel(KernelContext& c) {
   auto* spare = static_cast<float*>(c.scratch(groups * (parts - 1) * keys * width * sizeof(float)));
   const auto sums = [&](Gradient which, int64_t group, int64_t part) -> simd::Accumulator {
     if (part == 0) return layout.key_gradient(c, which, group);
-    return {spare + (group * (parts - 1) + part - 1) * keys * width + (which == DV ? depth : 0), width};
+    return {spare + (group * (parts - 1) + part - 1) * keys * width + (which == DV ? depth : 0),
+            width};
   };
 
   share_items(groups * parts, 3 * layout.cost(layout.queries() / parts, keys), [&](int64_t item) {
@@ -327,7 +332,8 @@ void attention_gradient_kernel(KernelContext& c) {
     std::array<Query, simd::kQueriesInBlock> queries;
     for (int64_t block = part; block < blocks; block += parts) {
       simd::attend_block_backward(layout.attention(c, group),
-                                  layout.gather(c, group, layout.block(block), queries.data()), dk, dv);
+                                  layout.gather(c, group, layout.block(block), queries.data()), dk,
+                                  dv);
     }
   });
   if (parts == 1) return;

@@ -9,7 +9,8 @@ namespace plait::cpu {
 
 /// The orders in which q, k and v are read, and those in which their gradients are written.
 constexpr AttributeHandle<Ints> kOperandOrders[] = {attr::q_order, attr::k_order, attr::v_order};
-constexpr AttributeHandle<Ints> kGradientOrders[] = {attr::dq_order, attr::dk_order, attr::dv_order};
+constexpr AttributeHandle<Ints> kGradientOrders[] = {attr::dq_order, attr::dk_order,
+                                                     attr::dv_order};
 
 Ints inverse_order(const Ints& order);
 

@@ -1,13 +1,13 @@
 // cpu.Rotate: rotary embedding of the last axis of x. cos and sin broadcast against the other axes,
 // or are tables whose rows `positions`, which then does so, picks. They have a number for each pair
 // or for each rotated feature.
+#include "patterns/rotation.h"
 #include "builder/scope.h"
 #include "ops/nn/formulas.h"
 #include "ops/nn/heads.h"
 #include "ops/tensor/broadcasting.h"
 #include "ops/tensor/indices.h"
 #include "patterns/matching.h"
-#include "patterns/rotation.h"
 #include "runtime/cpu/attention/kernels.h"
 #include "runtime/cpu/simd/attention/attention.h"
 
@@ -41,7 +41,8 @@ void rotate_kernel(KernelContext& c) {
   const simd::Rotation rotation{x.shape().back(), rotated / 2, c.attrs()[attr::interleaved],
                                 width == rotated};
   const int64_t* positions = c.has_input(Positions) ? c.input(Positions).data<int64_t>() : nullptr;
-  const float *from = x.data<float>(), *cos = table.data<float>(), *sin = c.input(Sin).data<float>();
+  const float *from = x.data<float>(), *cos = table.data<float>(),
+              *sin = c.input(Sin).data<float>();
   float* to = c.output().data<float>();
   walk.in_parallel(rotation.depth, [&](const StridedWalk::Run& run) {
     // The heads of a step take the same angles.
@@ -57,8 +58,8 @@ void rotate_kernel(KernelContext& c) {
 
 Value add_rotate(Builder& b, const std::vector<Value>& inputs, int64_t rotated, bool interleaved) {
   static const Op op = Op(op::cpu::Rotate).shape(rotate_shape);
-  return Scope::of(b).add(op, inputs,
-                          {{attr::interleaved, interleaved}, {attr::rotary_embedding_dim, rotated}});
+  return Scope::of(b).add(
+      op, inputs, {{attr::interleaved, interleaved}, {attr::rotary_embedding_dim, rotated}});
 }
 
 Replacement lower_rotary_embedding(Rewriter& b, const NodeRef& node) {
@@ -76,7 +77,8 @@ Replacement lower_rotary_embedding(Rewriter& b, const NodeRef& node) {
   } else {
     for (Value* table : {&cos, &sin}) *table = b.unsqueeze(*table, {heads});
   }
-  const Value y = add_rotate(b, {x, cos, sin, at}, rotated.value(), node.attrs()[attr::interleaved]);
+  const Value y =
+      add_rotate(b, {x, cos, sin, at}, rotated.value(), node.attrs()[attr::interleaved]);
   return packed ? merge_heads(b, y) : y;
 }
 

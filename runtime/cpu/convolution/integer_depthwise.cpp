@@ -177,8 +177,8 @@ class ChannelSweep {
   }
 
   // An epilogue that takes more than registers gets the sums through memory, with their offsets.
-  HWY_INLINE void write_line(const Requantizer<Vectors>& r, bool in_registers, int64_t line, int64_t first,
-                             int64_t pixels, int64_t span) const {
+  HWY_INLINE void write_line(const Requantizer<Vectors>& r, bool in_registers, int64_t line,
+                             int64_t first, int64_t pixels, int64_t span) const {
     const Epilogue& e = s_.epilogue;
     const int64_t channels = f_.channels, size = size_;
     HWY_ALIGN int32_t totals[kPieceColumns * kWidth];

@@ -92,8 +92,7 @@ void add_widening(Rules& rules) {
   rules.fusions.push_back(
       {"compute-in-float32",
        {op::MatMul, op::Gemm, op::Conv, op::ConvTranspose, op::FusedAttention,
-        op::FusedAttentionGrad, op::RotaryEmbedding,
-        op::Softmax, op::LayerNormalization, op::Gelu},
+        op::FusedAttentionGrad, op::RotaryEmbedding, op::Softmax, op::LayerNormalization, op::Gelu},
        compute_in_float32});
   rules.fusions.push_back({"compute-in-float32",
                            {op::Add, op::Sub, op::Mul, op::Div, op::Relu, op::Sigmoid, op::Tanh,

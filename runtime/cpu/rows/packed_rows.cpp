@@ -17,6 +17,12 @@ constexpr float kHiddenBelow = 5000;
 
 void needed_shape(ShapeContext& c) {
   const Dims sizes = c.elements(0);
+  for (size_t i = 2; i < sizes.size(); i += 2) {
+    require(may_equal(sizes[i], sizes[i + 1]),
+            "the model reshapes one input by the sizes of another, so those that it names alike "
+            "must be equal, but {} and {} are not",
+            sizes[i], sizes[i + 1]);
+  }
   for (int i = 1; i < c.input_count(); ++i) {
     if (c.attrs()[attr::kinds][i - 1] != Reader::NeededQuery) continue;
     const Dims& shape = c.shape(i);
@@ -24,7 +30,7 @@ void needed_shape(ShapeContext& c) {
     require(may_equal(broadcast(shape, whole), whole),
             "a mask of shape {} does not fit {} samples of {} tokens", shape, sizes[0], sizes[1]);
   }
-  c.set_shape(0, sizes);
+  c.set_shape(0, {sizes[0], sizes[1]});
 }
 
 // The least run of one sample's tokens that has all that are needed.
@@ -131,7 +137,8 @@ void unpack_shape(ShapeContext& c) {
   c.set_shape(0, shape);
 }
 
-// Calls copy(padded offset, packed offset, count) for each stretch of elements of the needed tokens.
+// Calls copy(padded offset, packed offset, count) for each stretch of elements of the needed
+// tokens.
 template <class Copy>
 void for_each_stretch(const Shape& padded, const Shape& packed, TokenAxes axes,
                       const Tensor& needed, Copy copy) {
@@ -184,10 +191,9 @@ void unpack_kernel(KernelContext& c) {
 
 }  // namespace
 
-Value needed_rows(Builder& b, const Dim& samples, const Dim& tokens,
-                  const std::vector<Reader>& readers) {
+Value needed_rows(Builder& b, const Dims& sizes, const std::vector<Reader>& readers) {
   static const Op op = Op(op::cpu::NeededRows).shape(needed_shape);
-  std::vector<Value> inputs = {Scope::of(b).dim_values({samples, tokens})};
+  std::vector<Value> inputs = {Scope::of(b).dim_values(sizes)};
   Ints kinds;
   for (const Reader& reader : readers) {
     inputs.push_back(reader.value);

@@ -32,8 +32,8 @@ struct Reader {
   bool operator==(const Reader&) const = default;
 };
 
-Value needed_rows(Builder& b, const Dim& samples, const Dim& tokens,
-                  const std::vector<Reader>& readers);
+/// `sizes` has the samples and the tokens, and then pairs that a run is refused unless they agree.
+Value needed_rows(Builder& b, const Dims& sizes, const std::vector<Reader>& readers);
 Value pack_rows(Builder& b, const Value& x, const Value& needed, TokenAxes axes);
 /// Padding becomes zeros.
 Value unpack_rows(Builder& b, const Value& x, const Value& needed, TokenAxes axes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "builder/replay.h"
 #include "ir/axes.h"
 #include "patterns/matching.h"
 #include "patterns/op_handles.h"
@@ -16,7 +17,8 @@ using namespace attention;
 
 constexpr TokenAxes kSameForAll = {kNoAxis, kNoAxis};
 
-// Of an operand of attention, which is [samples, heads, tokens, depth] in the order that it is read.
+// Of an operand of attention, which is [samples, heads, tokens, depth] in the order that it is
+// read.
 TokenAxes operand_axes(const NodeRef& node, Input i) {
   const Ints order = node.attrs().ints_or(kOperandOrders[i], first_axes(4));
   return {order[0], order[2]};
@@ -118,11 +120,11 @@ class Search {
   }
 
   static std::optional<std::vector<TokenAxes>> row_wise_axes(const NodeRef& node, TokenAxes axes) {
-    const std::optional<Ints> samples = matching_axes(node, axes.sample);
-    const std::optional<Ints> tokens = matching_axes(node, axes.token);
+    const std::optional<Ints> samples = matching_axes(node, axes.sample, true);
+    const std::optional<Ints> tokens = matching_axes(node, axes.token, true);
     if (!samples || !tokens) return std::nullopt;
     if (is_reshaping(node)) {
-      Dims rest = node.output().shape();
+      Dims rest = named_shape(node.output());
       rest[axes.sample] = rest[axes.token] = 1;
       if (!is_static(rest) || product(rest) == 0) return std::nullopt;
     }
@@ -144,8 +146,8 @@ class Search {
     const int index = Scope::index_of(node);
     const auto& [are_whole, axes] = reads_[index];
     if (are_whole || !axes || !follows_product_[index]) return false;
-    const auto inputs = node.is(op::cpu::FlashAttention) ? attention_axes(node, *axes)
-                                                         : row_wise_axes(node, *axes);
+    const auto inputs =
+        node.is(op::cpu::FlashAttention) ? attention_axes(node, *axes) : row_wise_axes(node, *axes);
     if (!inputs) return false;
     for (int i = 0; i < node.input_count(); ++i) read(node.input(i), (*inputs)[i]);
     members_[index] = {*axes, *inputs};
@@ -197,8 +199,26 @@ class Search {
     const Dims sizes = sizes_at(region.exits.at(0));
     region.samples = sizes[0];
     region.tokens = sizes[1];
+    const auto assume = [&](const Dims& these, const Dims& those) {
+      for (size_t i = 0; i < these.size(); ++i) {
+        if (as_named(these[i]) != as_named(those[i])) return false;
+        const Dims pair = {these[i], those[i]};
+        if (these[i] != those[i] && !std::ranges::count(region.assumed_equal, pair))
+          region.assumed_equal.push_back(pair);
+      }
+      return true;
+    };
+    for (const auto& [index, member] : region.members) {
+      const NodeRef node = scope_.node(index);
+      if (!is_reshaping(node)) continue;
+      Dims expected = named_shape(node.output());
+      expected[member.axes.sample] = node.input(0).dim(member.input_axes[0].sample);
+      expected[member.axes.token] = node.input(0).dim(member.input_axes[0].token);
+      assume(node.output().shape(), expected);
+    }
     return std::ranges::any_of(region.members, attends) &&
-           std::ranges::all_of(region.exits, [&](const auto& e) { return sizes_at(e) == sizes; });
+           std::ranges::all_of(region.exits,
+                               [&](const auto& e) { return assume(sizes_at(e), sizes); });
   }
 
   Scope& scope_;

@@ -27,6 +27,9 @@ struct PaddedRegion {
   std::map<int, Member> members;
   std::vector<Exit> exits;
   Dim samples, tokens;
+  /// Pairs of sizes that are taken for equal because the file names them alike. An exporter may
+  /// reshape a sum of two inputs' embeddings to the sizes of one.
+  std::vector<Dims> assumed_equal;
 };
 
 std::vector<PaddedRegion> find_padded_regions(Scope& scope);

@@ -59,7 +59,9 @@ class PackedCopy {
   // All of attention's masks as one that is added to the scores.
   Value additive_mask(const NodeRef& node, const Dim& tokens) {
     const double fill = node.attrs()[attr::fill];
-    const auto id_of = [&](Input i) { return node.input(i) ? Scope::id_of(node.input(i)) : kAbsent; };
+    const auto id_of = [&](Input i) {
+      return node.input(i) ? Scope::id_of(node.input(i)) : kAbsent;
+    };
     Value& mask = masks_[{id_of(Bias), id_of(Keep), id_of(Lengths), fill}];
     if (mask) return mask;
     mask = early(node.input(Bias));
@@ -109,7 +111,10 @@ class PackedCopy {
       if (node.is(op::cpu::FlashAttention))
         add({Reader::NeededQuery, additive_mask(node, region.tokens)});
     }
-    return needed = needed_rows(b_, region.samples, region.tokens, readers);
+    Dims sizes = {region.samples, region.tokens};
+    for (const Dims& pair : region.assumed_equal)
+      sizes.insert(sizes.end(), pair.begin(), pair.end());
+    return needed = needed_rows(b_, sizes, readers);
   }
 
   Value packed(ValueId id, TokenAxes axes, const Value& needed) {
@@ -132,7 +137,7 @@ class PackedCopy {
     if (node.is(op::cpu::FlashAttention)) {
       results = add_packed_attention(b_, node, inputs, needed);
     } else if (is_reshaping(node)) {
-      Dims shape = node.output().shape();
+      Dims shape = named_shape(node.output());
       shape[axes.sample] = 1;
       shape[axes.token] = -1;
       results = b_.reshape(inputs[0], to_shape(shape));
@@ -147,8 +152,8 @@ class PackedCopy {
       if (!packed_.contains(input) || replay_[input]) continue;
       const int source = source_.graph.values[input].producer;
       const PaddedRegion& region = *region_of_[source];
-      replay_.bind(input, unpack_rows(b_, packed_[input], needed_[&region],
-                                      region.members.at(source).axes));
+      replay_.bind(
+          input, unpack_rows(b_, packed_[input], needed_[&region], region.members.at(source).axes));
     }
     replay_.copy(node_of(node));
     is_copied_[Scope::index_of(node)] = true;

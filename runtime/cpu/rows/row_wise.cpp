@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builder/replay.h"
 #include "builder/scope.h"
 #include "ir/axes.h"
 #include "patterns/fusion/epilogue.h"
@@ -64,8 +65,10 @@ std::optional<Ints> query_axes(const NodeRef& node, int64_t axis) {
   return axes;
 }
 
-std::optional<Ints> reshaped_axes(const NodeRef& node, int64_t axis) {
-  const std::span<const Dim> from = node.input(0).shape(), to = node.output().shape();
+std::optional<Ints> reshaped_axes(const NodeRef& node, int64_t axis, bool trusts_names) {
+  const auto shape_of = [&](const Value& x) { return trusts_names ? named_shape(x) : x.shape(); };
+  const Dims source = shape_of(node.input(0)), target = shape_of(node.output());
+  const std::span<const Dim> from = source, to = target;
   for (size_t i = 0; i < from.size(); ++i) {
     if (from[i] == to[axis] && product(from.first(i)) == product(to.first(axis)))
       return first_input_only(node, static_cast<int64_t>(i));
@@ -89,14 +92,14 @@ bool is_ranked(const Value& value) {
 
 }  // namespace
 
-std::optional<Ints> matching_axes(const NodeRef& node, int64_t axis) {
+std::optional<Ints> matching_axes(const NodeRef& node, int64_t axis, bool trusts_names) {
   if (!std::ranges::all_of(node.inputs(), is_ranked) ||
       !std::ranges::all_of(node.outputs(), is_ranked) || op_of(node).has(Trait::Random))
     return std::nullopt;
   if (op_of(node).has(Trait::Elementwise)) return broadcast_axes(node, axis);
   if (node.is(op::fused::MatMul)) return product_axes(node, axis);
   if (node.is(op::cpu::FlashAttention)) return query_axes(node, axis);
-  if (is_reshaping(node)) return reshaped_axes(node, axis);
+  if (is_reshaping(node)) return reshaped_axes(node, axis, trusts_names);
   if (node.is(op::Transpose)) return Ints{permutation_of(node)[axis]};
   if (node.is(op::Slice)) return beside_listed_axes(node, axis, 3);
   if (is_any_of(node, {op::ReduceSum, op::ReduceMean, op::ReduceMax, op::ReduceMin}))
@@ -124,6 +127,12 @@ std::optional<Ints> matching_axes(const NodeRef& node, int64_t axis) {
     return axes;
   }
   return std::nullopt;
+}
+
+Dims named_shape(const Value& value) {
+  Dims shape = value.shape();
+  for (Dim& dim : shape) dim = as_named(dim);
+  return shape;
 }
 
 int64_t broadcast_axis(const Value& operand, int64_t axis, int64_t rank) {

@@ -114,8 +114,7 @@ class Cone {
       x = b_.expand(x, shape);
     }
     std::vector<Value> inputs = selection_.inputs();
-    if (selection_.is(op::Gather))
-      return b_.gather(x, b_.reshape(inputs[1], {-1}), {.axis = axis});
+    if (selection_.is(op::Gather)) return b_.gather(x, b_.reshape(inputs[1], {-1}), {.axis = axis});
     inputs[0] = x;
     inputs[3] = b_.constant(Tensor({1}, Ints{axis}).astype(inputs[3].dtype()));
     return Scope::of(b_).add(op_of(selection_), inputs);

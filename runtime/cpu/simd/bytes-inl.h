@@ -23,8 +23,8 @@ using Bytes = hn::Vec<decltype(kByteTag)>;
 using Int32s = VecOf<int32_t>;
 constexpr int64_t kByteLanes = 4 * kLanes;
 
-/// Cuts [0, count) into pieces, and calls body.operator()<Vectors>(offset, size) for each. A piece's
-/// floats would take 4, 2 or 1 Vectors, of which only the last may be partly filled.
+/// Cuts [0, count) into pieces, and calls body.operator()<Vectors>(offset, size) for each. A
+/// piece's floats would take 4, 2 or 1 Vectors, of which only the last may be partly filled.
 template <class Body>
 HWY_INLINE void for_each_byte_vector(int64_t count, const Body& body) {
   int64_t i = 0;

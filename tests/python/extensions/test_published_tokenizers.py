@@ -12,7 +12,13 @@ import plait
 from bpe_references import DATA, DOCUMENTS
 from plait import bpe
 
-PARTS = [*"    \n\r\t'sSa_1234²٣-.,!$|(é東。🙂\0\x04\u180e\xa0ﬁ\u212a", "e\u0301", "'LL", "walk", "ing"]
+PARTS = [
+    *"    \n\r\t'sSa_1234²٣-.,!$|(é東。🙂\0\x04\u180e\xa0ﬁ\u212a",
+    "e\u0301",
+    "'LL",
+    "walk",
+    "ing",
+]
 PARTS += ["<s>", "</s>", "<mask>", "<|im_end|>", "<|endoftext|>", "＜s＞", "한", "\u1112\u1161"]
 RNG = random.Random(0)
 TEXTS = ["".join(RNG.choices(PARTS, k=RNG.randrange(25))) for _ in range(400)]
@@ -63,10 +69,18 @@ def assert_same_ids(theirs, folder, texts=TEXTS):
         [pre.Split(Regex(LLAMA_3), "isolated"), BYTES_ONLY],
         [pre.Split(Regex(r" ?[^(\s|[.,!?…。])]+"), "isolated"), BYTES_ONLY],
         [pre.Split(Regex(r"\s+$|^[[:alpha:]]|(?=\d)"), "isolated"), BYTES_ONLY],
-        [pre.Punctuation("contiguous"), BYTES, pre.Digits(), pre.Split(Regex("[0-9]{2}"), "isolated")],
+        [
+            pre.Punctuation("contiguous"),
+            BYTES,
+            pre.Digits(),
+            pre.Split(Regex("[0-9]{2}"), "isolated"),
+        ],
         [pre.Split(".", "removed"), BYTES_ONLY],
         *([pre.Split(Regex(r"[\sa]"), behavior), BYTES_ONLY] for behavior in BEHAVIORS),
-        *([pre.Split(Regex(r"\p{L}"), behavior, invert=True), BYTES_ONLY] for behavior in BEHAVIORS),
+        *(
+            [pre.Split(Regex(r"\p{L}"), behavior, invert=True), BYTES_ONLY]
+            for behavior in BEHAVIORS
+        ),
     ],
 )
 def test_pre_tokenizers(steps, tmp_path):
@@ -101,7 +115,9 @@ def test_whole_words_and_unused_ids(tmp_path):
     assert ours.vocab_size == 1001
 
 
-TEMPLATE = processors.TemplateProcessing("<s> <s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)])
+TEMPLATE = processors.TemplateProcessing(
+    "<s> <s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)]
+)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +153,11 @@ def test_plain_text_makes_no_control_token(tmp_path):
     assert ours.encode(text) == named
     ids = ours.encode(text, control_tokens=False)
     assert set(ids) & set(named) == {named[-1]} and ours.decode(ids) == "walk<s><mask><think>   "
-    assert ours.split_at_control_tokens("a<think>b") == [("a", None), ("<think>", named[3]), ("b", None)]
+    assert ours.split_at_control_tokens("a<think>b") == [
+        ("a", None),
+        ("<think>", named[3]),
+        ("b", None),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -179,7 +199,9 @@ def test_what_plait_lacks_is_refused_by_name(part, value, message, tmp_path):
 
 
 def test_deep_settings_are_refused(tmp_path):
-    text = trained().to_str().replace('"normalizer":null', f'"normalizer":{"[" * 10**5}{"]" * 10**5}')
+    text = (
+        trained().to_str().replace('"normalizer":null', f'"normalizer":{"[" * 10**5}{"]" * 10**5}')
+    )
     (tmp_path / "tokenizer.json").write_text(text)
     with pytest.raises(plait.Error, match="nested too deeply"):
         bpe.Tokenizer(tmp_path)

@@ -6,14 +6,22 @@ import pytest
 import transformers
 
 import plait
-from language_models import END, SPECIAL, TEMPLATE, TOKENIZER, Llama, as_genai_builds_it, write_folder
+from language_models import (
+    END,
+    SPECIAL,
+    TEMPLATE,
+    TOKENIZER,
+    Llama,
+    as_genai_builds_it,
+    write_folder,
+)
 
 LLAMA = Llama()
 MODEL = as_genai_builds_it(LLAMA)
 CONTROL = {TOKENIZER.token_to_id(token) for token in (*SPECIAL, "<think>", "</think>")}
 CONVERSATION = [
     {"role": "system", "content": "Be brief. /quiet"},
-    {"role": "user", "content": "\n Hello <b>{{ 1 + 1 }}</b> \"é\" \U000f0000 "},
+    {"role": "user", "content": '\n Hello <b>{{ 1 + 1 }}</b> "é" \U000f0000 '},
     {"role": "assistant", "content": "there"},
     {"role": "user", "content": ""},
 ]

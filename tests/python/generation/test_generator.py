@@ -223,7 +223,10 @@ def test_a_folder_as_the_hub_and_windows_have_it(folder):
     (folder / "genai_config.json").unlink()
     shutil.move(folder / "model.onnx", folder / "onnx" / "model_q4.onnx")
     expected = plait.Generator(folder).chat(PROMPT, max_tokens=9).text()
-    for name, encoding in [("tokenizer_config.json", "utf-16"), ("chat_template.jinja", "utf-8-sig")]:
+    for name, encoding in [
+        ("tokenizer_config.json", "utf-16"),
+        ("chat_template.jinja", "utf-8-sig"),
+    ]:
         (folder / name).write_text((folder / name).read_text(), encoding, newline="\r\n")
     generator = plait.Generator(folder / "onnx" / "model_q4.onnx")
     assert generator.chat(PROMPT, max_tokens=9).text() == expected != ""

@@ -195,7 +195,12 @@ BLOCKS = {"K": 48, "N": 5, "block_size": 16}
     [
         ("Attention", PROJECTION, {"num_heads": 0}, "into 0 heads"),
         ("Attention", PROJECTION, {"num_heads": 5}, "into 5 heads"),
-        ("Attention", PROJECTION, {"num_heads": 2, "do_rotary": 1, "rotary_embedding_dim": 10}, "must lie in"),
+        (
+            "Attention",
+            PROJECTION,
+            {"num_heads": 2, "do_rotary": 1, "rotary_embedding_dim": 10},
+            "must lie in",
+        ),
         ("MultiHeadAttention", [X], {"num_heads": 2}, "needs 5 axes"),
         ("MultiHeadAttention", [*QKV, None, None, None, ROOMY], {"num_heads": 2}, "go together"),
         ("GroupQueryAttention", PROMPT, GROUPS | {"kv_num_heads": 3}, "must be a multiple"),

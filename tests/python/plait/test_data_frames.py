@@ -36,7 +36,9 @@ def test_a_pipeline_predicts_as_scikit_learn_does(text_type):
     inputs = [(name, kind([None, 1])) for name, kind in zip(features, types, strict=True)]
     model = to_onnx(pipeline, initial_types=inputs).SerializeToString()
 
-    frame = PEOPLE.astype({"home.town": text_type, "age": "Float64", "rooms": "Int32"}).iloc[::-1, ::-1]
+    frame = PEOPLE.astype({"home.town": text_type, "age": "Float64", "rooms": "Int32"}).iloc[
+        ::-1, ::-1
+    ]
     expected = pipeline.predict(features)[::-1, None]
     (got,) = plait.Session(model).run(frame).values()
     np.testing.assert_allclose(got, expected, atol=1e-4)
@@ -54,7 +56,9 @@ ECHO = parse("""net (string[n] word, int32[n] count) => (string[n] same, int32[n
     [(np.array([None, pd.NA], object), ["None", "nan"]), ([np.nan, np.nan], ["nan", "nan"])],
 )
 def test_missing_strings(words, expected):
-    frame = pd.DataFrame({"word": pd.Series(words, dtype=np.asarray(words).dtype), "count": [1.0, 2]})
+    frame = pd.DataFrame(
+        {"word": pd.Series(words, dtype=np.asarray(words).dtype), "count": [1.0, 2]}
+    )
     results = plait.Session(ECHO).run(frame)
     assert (results["same"].tolist(), results["again"].tolist()) == (expected, [1, 2])
     assert frame["word"].isna().all()

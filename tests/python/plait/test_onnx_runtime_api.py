@@ -277,7 +277,9 @@ def test_initializers_from_the_options(tmp_path, way):
 
 def test_provider_options_take_effect_or_are_reported(monkeypatch):
     with pytest.warns(UserWarning, match="no effect.*arena_extend_strategy"):
-        ort.InferenceSession(SPLIT, providers=[(CPU, {"arena_extend_strategy": "kSameAsRequested"})])
+        ort.InferenceSession(
+            SPLIT, providers=[(CPU, {"arena_extend_strategy": "kSameAsRequested"})]
+        )
     monkeypatch.setattr(plait._core, "why_no_cuda", lambda: None)
     options = {"use_tf32": 1, "user_compute_stream": "77", "gpu_mem_limit": 9}
     monkeypatch.setattr(_providers, "_driver", lambda: None)

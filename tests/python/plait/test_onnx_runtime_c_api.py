@@ -60,13 +60,17 @@ def models(tmp_path_factory):
 
 
 def client(models, **variables):
-    done = subprocess.run([CLIENT, models], capture_output=True, text=True, env=os.environ | variables)
+    done = subprocess.run(
+        [CLIENT, models], capture_output=True, text=True, env=os.environ | variables
+    )
     assert done.returncode == 0 and not done.stderr, done.stderr
     return done.stdout
 
 
 @pytest.mark.parametrize("replace", [os.symlink, shutil.copy])
-def test_a_compiled_client_prints_the_same_with_the_library_replaced(models, library, tmp_path, replace):
+def test_a_compiled_client_prints_the_same_with_the_library_replaced(
+    models, library, tmp_path, replace
+):
     """It asks for a versioned symbol, and runs under AddressSanitizer, which also finds leaks."""
     replace(library, tmp_path / "libonnxruntime.so.1")
     loading = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(tmp_path / "loaded")}

@@ -29,7 +29,10 @@ def test_an_installed_plait_needs_nothing_of_the_environment(tmp_path):
         assert not list(prefix.rglob("*libonnxruntime*"))
         # Through a link, the library finds the rest of plait, and so has a version to give.
         (tmp_path / "libonnxruntime.so").symlink_to(prefix / "lib/libplait_onnxruntime.so")
-        assert output_of(sys.executable, "-c", ASK_FOR_VERSION, tmp_path / "libonnxruntime.so")[0] == "1"
+        assert (
+            output_of(sys.executable, "-c", ASK_FOR_VERSION, tmp_path / "libonnxruntime.so")[0]
+            == "1"
+        )
 
 
 def test_the_package_leads_to_the_command_and_the_cmake_files():

@@ -163,7 +163,8 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, int64_t begin, int64_t e
   constexpr bool kTwoChains = Rows * Vectors <= 4;
   const int64_t b_stride = p.b_stride, steps = p.steps, pace = prefetcher.pace;
   const int64_t last_lanes = p.columns - (Vectors - 1) * kLanes;
-  const Sum* first_read = static_cast<const Sum*>(p.addend ? p.addend : p.sums) + begin * p.sums_stride;
+  const Sum* first_read =
+      static_cast<const Sum*>(p.addend ? p.addend : p.sums) + begin * p.sums_stride;
   const std::byte* ahead = prefetcher.next;
   for (int64_t row = begin; row < end; row += Rows) {
     typename Math::Sums sums[Rows][Vectors], odd_sums[Rows][Vectors];

@@ -29,7 +29,8 @@ HWY_INLINE void transpose(Vec (&square)[kLanes]) {
 #pragma GCC unroll 4
   for (int64_t round = 1; round < kLanes; round *= 2) {
     Vec next[kLanes];
-    PLAIT_UNROLLED for (int64_t i = 0; i < kLanes / 2; ++i) {
+    PLAIT_UNROLLED
+    for (int64_t i = 0; i < kLanes / 2; ++i) {
       next[i] = hn::ConcatEven(kTag, square[2 * i + 1], square[2 * i]);
       next[i + kLanes / 2] = hn::ConcatOdd(kTag, square[2 * i + 1], square[2 * i]);
     }
@@ -127,8 +128,15 @@ class Block {
     alignas(64) float mean[kQueriesInBlock] = {};
     for (const auto& [keys, weights] : all) {
       normalize(weights, keys.size());
-      multiply_small({keys.size(), value_depth, count_, {weights, width_, 1}, dy_rows, value_depth,
-                      dv.data + keys.begin * dv.stride, dv.stride, true});
+      multiply_small({keys.size(),
+                      value_depth,
+                      count_,
+                      {weights, width_, 1},
+                      dy_rows,
+                      value_depth,
+                      dv.data + keys.begin * dv.stride,
+                      dv.stride,
+                      true});
       multiply_small({keys.size(), width_, value_depth, a_.v.from(keys.begin, 0), dy, width_,
                       weights + plane, width_});
       add_products(weights, weights + plane, keys.size(), mean);
@@ -145,12 +153,20 @@ class Block {
     for (const auto& [keys, weights] : all) {
       float* ds = weights + plane;
       to_score_gradients({keys, ds}, weights, mean, is_capped ? ds + plane : nullptr);
-      multiply_small({keys.size(), depth, count_, {ds, width_, 1}, q_rows, depth,
-                      dk.data + keys.begin * dk.stride, dk.stride, true});
+      multiply_small({keys.size(),
+                      depth,
+                      count_,
+                      {ds, width_, 1},
+                      q_rows,
+                      depth,
+                      dk.data + keys.begin * dk.stride,
+                      dk.stride,
+                      true});
       multiply_small({depth, width_, keys.size(), a_.k.from(keys.begin, 0).transposed(), ds, width_,
                       dq, width_, true});
     }
-    update(dq, depth, [&](Vec x, int64_t, int64_t) HWY_ATTR { return hn::Mul(x, splat(a_.scale)); });
+    update(dq, depth,
+           [&](Vec x, int64_t, int64_t) HWY_ATTR { return hn::Mul(x, splat(a_.scale)); });
     unpack(dq, depth, [](const Query& query) { return query.result; });
   }
 
@@ -171,7 +187,8 @@ class Block {
     const int64_t width = width_;
     for_each_column(
         count_, length,
-        [=](int64_t i, int64_t j, int64_t lanes) HWY_ATTR { return load(rows + i * length + j, lanes); },
+        [=](int64_t i, int64_t j, int64_t lanes)
+            HWY_ATTR { return load(rows + i * length + j, lanes); },
         [=](int64_t j, int64_t i, Vec column) HWY_ATTR { store(column, to + j * width + i); });
   }
 
@@ -204,12 +221,13 @@ class Block {
 
   // Whether all queries have the same mask for these keys, as they mostly do even in a dense one.
   template <class T>
-  bool is_shared(const T* Query::*mask, int64_t step, Range keys) const {
+  bool is_shared(const T* Query::* mask, int64_t step, Range keys) const {
     const T* first = queries_[0].*mask;
     const size_t bytes = (step ? keys.size() : 1) * sizeof(T);
     return std::ranges::all_of(queries_, [&](const Query& query) {
       const T* row = query.*mask;
-      return row == first || !std::memcmp(row + keys.begin * step, first + keys.begin * step, bytes);
+      return row == first ||
+             !std::memcmp(row + keys.begin * step, first + keys.begin * step, bytes);
     });
   }
 
@@ -239,9 +257,11 @@ class Block {
     if (!is_shared(&Query::bias, a_.bias_step, keys)) shared.bias = nullptr;
     if (shared.keep || shared.bias) keys = trimmed(keys, shared);
 
-    multiply_small({keys.size(), width_, a_.depth, a_.k.from(keys.begin, 0), q, width_, to, width_});
+    multiply_small(
+        {keys.size(), width_, a_.depth, a_.k.from(keys.begin, 0), q, width_, to, width_});
     if (const float cap = a_.softcap; cap > 0)
-      update(to, keys.size(), [=](Vec x, int64_t, int64_t) HWY_ATTR { return with_softcap(x, cap); });
+      update(to, keys.size(),
+             [=](Vec x, int64_t, int64_t) HWY_ATTR { return with_softcap(x, cap); });
     if (capped) std::copy_n(to, keys.size() * width_, capped);
     const Scores scores{keys, to};
     if (queries_[0].keep) apply_keep(scores, shared.keep != nullptr, a_.fill);
@@ -286,9 +306,8 @@ class Block {
         count_, end - begin,
         [&](int64_t i, int64_t j, int64_t lanes)
             HWY_ATTR { return load_bias(a_, queries_[i], scores.keys.begin + j, lanes); },
-        [data = scores.data, width = width_](int64_t j, int64_t i, Vec bias) HWY_ATTR {
-          store(with_bias(load(data + j * width + i), bias), data + j * width + i);
-        });
+        [data = scores.data, width = width_](int64_t j, int64_t i, Vec bias)
+            HWY_ATTR { store(with_bias(load(data + j * width + i), bias), data + j * width + i); });
   }
 
   void hide_invisible(const Scores& scores) const {
@@ -304,7 +323,8 @@ class Block {
       if (seen_by_all_.begin <= key && key < seen_by_all_.end) continue;
       const Vec place = splat(static_cast<float>(key - keys.begin));
       update(row_of(scores, key), 1, [&](Vec x, int64_t, int64_t i) HWY_ATTR {
-        const auto is_hidden = hn::Or(hn::Lt(place, load(first + i)), hn::Gt(place, load(last + i)));
+        const auto is_hidden =
+            hn::Or(hn::Lt(place, load(first + i)), hn::Gt(place, load(last + i)));
         return hn::IfThenElse(is_hidden, splat(-INFINITY), x);
       });
     }

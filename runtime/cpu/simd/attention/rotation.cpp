@@ -19,8 +19,9 @@ HWY_INLINE void rotate_halves(const Rotation& r, const float* x, const float* co
   for_each_vector(pairs, [=](int64_t i, int64_t n) HWY_ATTR {
     const Vec real = load(x + i, n), imaginary = load(x + pairs + i, n);
     store(hn::NegMulAdd(imaginary, load(sin + i, n), hn::Mul(real, load(cos + i, n))), y + i, n);
-    store(hn::MulAdd(real, load(sin + second + i, n), hn::Mul(imaginary, load(cos + second + i, n))),
-          y + pairs + i, n);
+    store(
+        hn::MulAdd(real, load(sin + second + i, n), hn::Mul(imaginary, load(cos + second + i, n))),
+        y + pairs + i, n);
   });
 }
 

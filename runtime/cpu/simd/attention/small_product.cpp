@@ -28,22 +28,29 @@ void tile(const SmallProduct& p, int64_t row, int64_t column) {
   const int64_t a_stride = p.a.row_stride, a_step = p.a.column_stride;
   const int64_t b_stride = p.b_stride, c_stride = p.c_stride;
   Vec sums[kRows][kVectors];
-  PLAIT_UNROLLED for (int i = 0; i < kRows; ++i) {
-    PLAIT_UNROLLED for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(kTag);
+  PLAIT_UNROLLED
+  for (int i = 0; i < kRows; ++i) {
+    PLAIT_UNROLLED
+    for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(kTag);
   }
   for (int64_t left = p.depth; left > 0; --left, a += a_step, b += b_stride) {
     Vec right[kVectors];
-    PLAIT_UNROLLED for (int j = 0; j < kVectors; ++j) right[j] = load(b + j * kLanes, lanes);
-    PLAIT_UNROLLED for (int i = 0; i < kRows; ++i) {
+    PLAIT_UNROLLED
+    for (int j = 0; j < kVectors; ++j) right[j] = load(b + j * kLanes, lanes);
+    PLAIT_UNROLLED
+    for (int i = 0; i < kRows; ++i) {
       const Vec factor = splat(a[i * a_stride]);
-      PLAIT_UNROLLED for (int j = 0; j < kVectors; ++j) {
+      PLAIT_UNROLLED
+      for (int j = 0; j < kVectors; ++j) {
         sums[i][j] = hn::MulAdd(factor, right[j], sums[i][j]);
       }
     }
   }
   const bool adds = p.adds;
-  PLAIT_UNROLLED for (int i = 0; i < kRows; ++i) {
-    PLAIT_UNROLLED for (int j = 0; j < kVectors; ++j) {
+  PLAIT_UNROLLED
+  for (int i = 0; i < kRows; ++i) {
+    PLAIT_UNROLLED
+    for (int j = 0; j < kVectors; ++j) {
       float* to = c + i * c_stride + j * kLanes;
       store(adds ? hn::Add(sums[i][j], load(to, lanes)) : sums[i][j], to, lanes);
     }

@@ -33,18 +33,21 @@ HWY_INLINE Vec dots(const float* x, const float* rows, int64_t stride, int64_t f
   } else {
     const float* row[4];
     Vec sums[4];
-    PLAIT_UNROLLED for (int j = 0; j < 4; ++j) {
+    PLAIT_UNROLLED
+    for (int j = 0; j < 4; ++j) {
       row[j] = rows + std::min(first + j, last) * stride;
       sums[j] = hn::Zero(kTag);
     }
     int64_t i = 0;
     for (; i + kLanes <= depth; i += kLanes) {
       const Vec part = load(x + i);
-      PLAIT_UNROLLED for (int j = 0; j < 4; ++j) sums[j] = hn::MulAdd(part, load(row[j] + i), sums[j]);
+      PLAIT_UNROLLED
+      for (int j = 0; j < 4; ++j) sums[j] = hn::MulAdd(part, load(row[j] + i), sums[j]);
     }
     if (i < depth) {
       const Vec part = load(x + i, depth - i);
-      PLAIT_UNROLLED for (int j = 0; j < 4; ++j) {
+      PLAIT_UNROLLED
+      for (int j = 0; j < 4; ++j) {
         sums[j] = hn::MulAdd(part, load(row[j] + i, depth - i), sums[j]);
       }
     }
@@ -83,7 +86,8 @@ void multiply_few(SmallProduct p, const MatrixView& b, std::initializer_list<Rea
 }
 
 // Masks a query's scores, and replaces them by exp(score - top). Leaves top and their total.
-void exponentiate(const Attention& a, const Query& query, Range keys, float* scores, float* totals) {
+void exponentiate(const Attention& a, const Query& query, Range keys, float* scores,
+                  float* totals) {
   const Vec first = splat(static_cast<float>(query.visible.begin - keys.begin));
   const Vec end = splat(static_cast<float>(std::min(query.visible.end, keys.end) - keys.begin));
   Vec top = splat(-INFINITY), total = hn::Zero(kTag);
@@ -93,7 +97,8 @@ void exponentiate(const Attention& a, const Query& query, Range keys, float* sco
     if (query.keep) score = with_keep(score, load_keep(a, query, keys.begin + j, lanes), a.fill);
     if (query.bias) score = with_bias(score, load_bias(a, query, keys.begin + j, lanes));
     const Vec place = hn::Iota(kTag, static_cast<float>(j));
-    score = hn::IfThenElse(hn::And(hn::Ge(place, first), hn::Lt(place, end)), score, splat(-INFINITY));
+    score =
+        hn::IfThenElse(hn::And(hn::Ge(place, first), hn::Lt(place, end)), score, splat(-INFINITY));
     store(score, scores + j);
     top = hn::Max(top, score);
   });
@@ -121,13 +126,16 @@ void attend_span(const Attention& a, std::span<const Query> queries, Range keys,
   for (int64_t i = 0; i < count; ++i) copy_scaled(a, queries[i], q + i * a.depth);
   const MatrixView values = a.v.from(keys.begin, 0);
   const float* value_rows = values.column_stride == 1 ? values.at<float>(0, 0) : nullptr;
-  multiply_few({count, keys.size(), a.depth, {q, a.depth, 1}, nullptr, 0, scores, kKeysInSpan},
-               a.k.from(keys.begin, 0).transposed(),
-               {{value_rows, values.row_stride, a.value_depth}, {upcoming, a.k.row_stride, a.depth}});
+  multiply_few(
+      {count, keys.size(), a.depth, {q, a.depth, 1}, nullptr, 0, scores, kKeysInSpan},
+      a.k.from(keys.begin, 0).transposed(),
+      {{value_rows, values.row_stride, a.value_depth}, {upcoming, a.k.row_stride, a.depth}});
   for (int64_t i = 0; i < count; ++i)
-    exponentiate(a, queries[i], keys, scores + i * kKeysInSpan, partials + i * size + a.value_depth);
-  multiply_few({count, a.value_depth, keys.size(), {scores, kKeysInSpan, 1}, nullptr, 0, partials, size},
-               values, {});
+    exponentiate(a, queries[i], keys, scores + i * kKeysInSpan,
+                 partials + i * size + a.value_depth);
+  multiply_few(
+      {count, a.value_depth, keys.size(), {scores, kKeysInSpan, 1}, nullptr, 0, partials, size},
+      values, {});
 }
 
 void merge_spans(const Attention& a, const Query& query, const float* partials, int64_t stride,

@@ -114,7 +114,9 @@ def test_grouped_query_attention_grows_its_cache_in_place(window, tmp_path):
     session = plait.Session(b.build(), state={"keys": "past_k", "values": "past_v"})
 
     text = dict(zip(widths, draw(0, *((1, total, n) for n in widths.values())), strict=True))
-    visible = torch.ones(total, total, dtype=torch.bool).tril().triu(1 - window if window > 0 else -total)
+    visible = (
+        torch.ones(total, total, dtype=torch.bool).tril().triu(1 - window if window > 0 else -total)
+    )
     heads = [x.unflatten(2, (-1, 8)).transpose(1, 2) for x in exact(*text.values())]
     expected = attend(*heads, visible).transpose(1, 2).flatten(2)
     for begin, end in zip([0, 20, *range(25, total)], [20, *range(25, total + 1)], strict=True):

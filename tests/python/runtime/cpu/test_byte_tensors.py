@@ -28,7 +28,9 @@ class Network:
     def conv(self, x, kernel=1, group=1, channels=CHANNELS, **window):
         w = self.random.integers(-127, 128, (CHANNELS, channels // group, kernel, kernel), "int8")
         scales = (self.random.uniform(0.8, 1.2, CHANNELS) / 80 / w[0].size ** 0.5).astype("f")
-        weights = self.b.dequantize_linear(self.b.constant(w), scales, np.zeros(CHANNELS, "i1"), axis=0)
+        weights = self.b.dequantize_linear(
+            self.b.constant(w), scales, np.zeros(CHANNELS, "i1"), axis=0
+        )
         sums = self.b.constant(self.random.integers(-999, 999, CHANNELS, "int32"))
         bias = self.b.dequantize_linear(sums, scales * self.scale, axis=0)
         return self.rounded(self.b.conv(x, weights, bias, group=group, **window))
@@ -69,7 +71,10 @@ def test_a_block_runs_on_bytes(name, dtype):
     n.b.output("y", y)
     model = n.b.build()
     ops = _core.op_counts(_core.lower(model))
-    assert (ops["QuantizeLinear"], ops["DequantizeLinear"], ops["Transpose"]) == (1, 1, 2)
+    # A gate has one float for each channel.
+    conversions = 2 if name == "gate" else 1
+    assert ops["QuantizeLinear"] == ops["DequantizeLinear"] == conversions
+    assert ops["Transpose"] == 2
 
     got, expected = (plait.Session(model, optimize=o).run({"x": x})["y"] for o in (True, False))
     assert len(np.unique(expected)) > 20

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from kernel_checks import Graph
 
 import plait
+from kernel_checks import Graph
 from plait import _core
 
 WIDTH, HEADS = 8, 2
@@ -145,7 +145,9 @@ def encoder(g, real, kind):
 @pytest.mark.parametrize("padding", PADDINGS)
 def test_skipping_padding_changes_no_result(padding, kind, pool):
     g = Graph()
-    assert "cpu.PackedAttention" in g.check(POOLS[pool](g.b, *encoder(g, real_tokens(padding), kind)))
+    assert "cpu.PackedAttention" in g.check(
+        POOLS[pool](g.b, *encoder(g, real_tokens(padding), kind))
+    )
 
 
 @pytest.mark.parametrize("kind", ["bias", "bert", "keep", "both ways", "causal"])
@@ -170,7 +172,7 @@ def test_a_mean_without_a_mask_reads_the_padding():
 
 def test_two_towers_have_their_own_padding():
     g = Graph()
-    towers = [POOLS["sum"](g.b, *encoder(g, real_tokens(p), "bias")) for p in ("right", "none")]
+    towers = [POOLS["sum"](g.b, *encoder(g, real_tokens(p), "bias")) for p in ("right", "left")]
     assert g.check(g.b.concat(towers, axis=0))["cpu.NeededRows"] == 2
 
 
@@ -188,8 +190,9 @@ class Pooled(torch.nn.Module):
         config = transformers.AutoConfig.for_model(name, num_attention_heads=4, **sizes, **settings)
         self.model = transformers.AutoModel.from_config(config)
 
-    def forward(self, ids, mask):
-        states = self.model(input_ids=ids, attention_mask=mask).last_hidden_state
+    def forward(self, ids, mask, types=None):
+        more = {} if types is None else {"token_type_ids": types}
+        states = self.model(input_ids=ids, attention_mask=mask, **more).last_hidden_state
         weights = mask.unsqueeze(-1).expand(states.size()).float()
         return (states * weights).sum(1) / weights.sum(1).clamp(min=1e-9) + states[:, 0]
 
@@ -203,23 +206,33 @@ ENCODERS = {
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("name", "dynamo"), [*((name, False) for name in ENCODERS), ("bert", True)])
+@pytest.mark.parametrize(
+    ("name", "dynamo"), [*((name, False) for name in ENCODERS), ("bert", True)]
+)
 def test_exported_encoders_skip_their_padding(name, dynamo, tmp_path):
     torch.manual_seed(0)
     module, path = Pooled(name, ENCODERS[name]).eval(), tmp_path / "model.onnx"
 
+    names = ["ids", "mask", "types"][: 3 if name == "bert" else 2]
+
     def batch(*lengths):
         mask = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).long()
-        return torch.randint(2, 50, mask.shape) * mask, mask
+        return (torch.randint(2, 50, mask.shape) * mask, mask, torch.randint_like(mask, 2))[
+            : len(names)
+        ]
 
     if dynamo:
-        options = {"dynamic_shapes": [dict.fromkeys([0, 1], torch.export.Dim.DYNAMIC)] * 2}
+        axes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length", max=512)}
+        options = {"dynamic_shapes": [axes] * len(names)}
     else:
-        options = {"dynamic_axes": {"ids": [0, 1], "mask": [0, 1]}}
-    names = ["ids", "mask"]
+        options = {"dynamic_axes": {name: {0: "batch", 1: "length"} for name in names}}
     torch.onnx.export(module, batch(7, 3), path, input_names=names, dynamo=dynamo, **options)
     assert _core.op_counts(_core.lower(path))["cpu.PackedAttention"] == 2
     session = plait.Session(path)
-    for ids, mask in (batch(5, 90, 17), batch(90, 2, 70), batch(1)):
-        [got] = session.run({"ids": ids.numpy(), "mask": mask.numpy()}).values()
-        np.testing.assert_allclose(got, module(ids, mask).detach().numpy(), 1e-4, 1e-5)
+    for inputs in (batch(5, 90, 17), batch(90, 2, 70), batch(1)):
+        feeds = {name: x.numpy() for name, x in zip(names, inputs, strict=True)}
+        [got] = session.run(feeds).values()
+        np.testing.assert_allclose(got, module(*inputs).detach().numpy(), 1e-4, 1e-5)
+    if "bert" in name:  # past its table of positions
+        with pytest.raises(plait.Error):
+            session.run({name: np.ones((1, 513), np.int64) for name in names})
