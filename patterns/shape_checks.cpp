@@ -181,7 +181,11 @@ class CheckedCopy {
       const Node& node = source.nodes[i];
       if (!live[i]) continue;
       if (needs_check(source, node)) add_check(node);
-      const Results copies = copy_node(replay_.target(), node, replay_[node.inputs], copy_body);
+      // This function is checked where it is called. A check in it would outlive each attempt to
+      // differentiate it before its ranks are known.
+      const bool is_gradient = node.op->is(op::VectorJacobianProduct);
+      const Results copies = copy_node(replay_.target(), node, replay_[node.inputs],
+                                       is_gradient ? inline_graph : copy_body);
       replay_.bind_outputs(node, copies);
       for (const Value& value : copies) note_symbols(value);
     }

@@ -150,8 +150,8 @@ Value multiply_by_every_expert(Builder& b, const Value& x, const Value& chosen,
   Value all;
   if (layer.bits) {
     const Dim inputs = w.dim(1) * (8 / layer.bits);
-    require(inputs.is_constant() && w.dim(0).is_constant(),
-            "the shape of quantised experts must be fixed, got {}", layer.weights.shape());
+    if (!inputs.is_constant() || !w.dim(0).is_constant())
+      throw NotYetKnown("the shape of the experts is known only at run time");
     all = b.op(op::microsoft::MatMulNBits,
                {x, w, as_type(b, layer.scales, x.dtype()), layer.zero_points},
                {{attr::K, inputs.value()},

@@ -78,10 +78,6 @@ enum class MapOp : unsigned char {
   Where,
 };
 
-constexpr int operand_count(MapOp op) {
-  return (op >= MapOp::Copy) + (op >= MapOp::Add) + (op == MapOp::Where);
-}
-
 struct MapFunction {
   MapOp op = MapOp::Copy;
   float alpha = 0, beta = 0;

@@ -10,6 +10,10 @@
 
 namespace plait {
 
+constexpr int operand_count(MapOp op) {
+  return (op >= MapOp::Copy) + (op >= MapOp::Add) + (op == MapOp::Where);
+}
+
 struct MapInstruction {
   MapOp op;
   /// Of the result.

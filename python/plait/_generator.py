@@ -70,7 +70,7 @@ class Generator:
     def __init__(
         self, path: Path, device: str = "cpu", threads: int | None = None, precision: str = "fp32"
     ) -> None:
-        """Load a folder as onnxruntime-genai's builder or Optimum writes it, or an ONNX file in one.
+        """Load a folder from onnxruntime-genai's builder or Optimum, or an ONNX file in one.
 
         The other options are those of Session.
         """

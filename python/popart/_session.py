@@ -55,7 +55,8 @@ class _Session:
         # Left out in silence, it would have each process train on its own.
         require(
             not options.enableDistributedReplicatedGraphs,
-            "enableDistributedReplicatedGraphs is not supported: use plait.Trainer(distributed=True)",
+            "enableDistributedReplicatedGraphs is not supported: "
+            "use plait.Trainer(distributed=True)",
         )
         self._model = _protos.read_model(fnModel)
         with reported_as(popart_exception):

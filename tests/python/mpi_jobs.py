@@ -1,12 +1,12 @@
-"""Starting ranks. As a program, this is one of them: mpi_jobs.py MODULE FOLDER.
+"""Starting ranks. As a program, this is one of them: mpi_jobs.py FILE FOLDER.
 
 A job is slow to start, so one runs all the scenarios of a module, and tests look at what each rank
 returned from them.
 """
 
-import importlib
 import os
 import pickle
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -26,7 +26,7 @@ def mpirun(*arguments, **options):
 
 def run_scenarios(module, ranks, folder, *mpirun_options):
     """For each of the module's SCENARIOS, a list of the ranks' results."""
-    done = mpirun(*mpirun_options, "-n", ranks, sys.executable, __file__, module.__name__, folder)
+    done = mpirun(*mpirun_options, "-n", ranks, sys.executable, __file__, module.__file__, folder)
     assert done.returncode == 0, done.stdout + done.stderr
     results = [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(ranks)]
     return {name: [each[name] for each in results] for name in module.SCENARIOS}
@@ -42,7 +42,7 @@ def error_of(call, *arguments, **options):
 
 
 def main(module, folder):
-    scenarios = importlib.import_module(module).SCENARIOS
+    scenarios = runpy.run_path(module)["SCENARIOS"]
     os.chdir(folder)
     rank, size = plait.distributed.rank(), plait.distributed.size()
     results = {name: scenario(rank, size) for name, scenario in scenarios.items()}

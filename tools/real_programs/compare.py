@@ -1,8 +1,8 @@
 """Run other people's programs on ONNX Runtime and on plait, and compare answers and times.
 
 The programs come from PyPI, into an environment of their own, and their models from Hugging Face.
-Each is run as it is: Python ones under `python -m plait.onnxruntime`, and compiled ones with plait's
-library in the place of ONNX Runtime's.
+Each is run as it is: Python ones under `python -m plait.onnxruntime`, and compiled ones with
+plait's library in the place of ONNX Runtime's.
 """
 
 import argparse

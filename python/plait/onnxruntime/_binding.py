@@ -102,7 +102,7 @@ class IOBinding:
             raise Fail("no output is bound")
         buffers = {n: v._tensor for n, v in self._outputs.items() if n not in self._allocated}
         inputs = [span for span in map(_span, self._inputs.values()) if span]
-        # A run never writes to its inputs, so an output that takes the place of one is copied there.
+        # A run never writes to its inputs, so an output that replaces one is copied there.
         direct = {name: x for name, x in buffers.items() if _is_apart(_span(x), inputs)}
         results = session._compute(self._inputs, options, direct)
         for name, buffer in buffers.items():

@@ -70,6 +70,7 @@ void add_quantized_movement(Rules& rules) {
   // These are standard ops between DequantizeLinear and QuantizeLinear, and so share their
   // rewrites.
   Pattern decompose = decomposing_pattern([](const NodeRef&) { return true; });
+  decompose.name = kName;
   decompose.ops = {op::microsoft::QLinearAveragePool, op::microsoft::QLinearConcat,
                    op::microsoft::QuantizeLinear, op::microsoft::DequantizeLinear};
   rules.opening.push_back(decompose);

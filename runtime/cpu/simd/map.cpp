@@ -4,6 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "patterns/fusion/map_program.h"
 #include "runtime/cpu/simd/targets.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -68,7 +68,7 @@ CASES = [
     ),
     contrib(
         "MatMulNBits",
-        [normal(2, 3, 20), unsigned(5, 2, 8), scales(5, 2), scales(5, 2), None, normal(5)],
+        [normal(2, 3, 20), unsigned(5, 2, 8), scales(5, 2), scales(5, 2), None, Const(normal(5))],
         K=20,
         N=5,
         block_size=16,
@@ -85,7 +85,16 @@ CASES = [
     contrib("MoE", [X, normal(6, 4), normal(4, 5, 8), normal(4, 5), normal(4, 8, 5)], k=2),
     contrib(
         "QMoE",
-        [X, normal(6, 4), unsigned(4, 16, 4), scales(4, 16), None, unsigned(4, 8, 8), scales(4, 8)],
+        [
+            X,
+            normal(6, 4),
+            Const(unsigned(4, 16, 4)),
+            scales(4, 16),
+            None,
+            Const(unsigned(4, 8, 8)),
+            scales(4, 8),
+        ],
+        onnxruntime_differs="the gradient has MatMulNBits with blocks of 8, which it refuses",
         k=2,
         activation_type="silu",
     ),

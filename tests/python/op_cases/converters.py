@@ -41,7 +41,13 @@ CASES = [
     contrib("GridSample", [IMAGES, GRID], {"mode": "bicubic", "align_corners": 1}, wrt=(0,)),
     contrib("Range", [np.int32(2), np.int32(6)]),
     contrib("Range", [np.int64([9]), np.int64([2]), np.int64([-3])]),
-    contrib("ExpandDims", [floats(2, 3), Const(-1, np.int32)]),
+    contrib("Range", [np.float32(0.5), np.float32(4.2), np.float32(1.1)], wrt=(0, 2)),
+    contrib(
+        "ExpandDims",
+        [floats(2, 3), Const(-1, np.int32)],
+        expected=lambda x, axis: np.expand_dims(x, int(axis)),
+        onnxruntime_differs="it crashes on an axis that is stored as raw bytes",
+    ),
     contrib("GatherND", [floats(2, 3, 4), np.int32([[1, 2], [0, 0]])]),
     contrib("Unique", [np.float32([2, 1, 1, 3, 2, 2])], wrt=()),
     *(

@@ -273,7 +273,7 @@ def test_dropout_in_a_loop_has_the_gradient_of_the_masks_that_it_drew():
         ({"x": np.full((8, 4), np.nan, np.float32)}, r"step 4 .* the loss 'loss' is not finite"),
         ({"labels": np.full(8, 7)}, "7"),
         ({"x": np.zeros((8, 5), np.float32)}, "input 'x' must be"),
-        ({"y": np.zeros(8)}, "no input 'y'"),
+        ({"y": np.zeros(8)}, "no input named 'y'"),
     ],
 )
 def test_a_refused_step_leaves_no_trace(damage, complaint, accumulate):

@@ -300,7 +300,8 @@ def test_a_quantised_network_stays_in_bytes_and_channels_last(form):
     b.output("y", layer(y, 9, 20))
     model = b.build()
     ops = lowered_ops(model)
-    assert (ops["Transpose"], ops["QuantizeLinear"]) == (2, 1)
+    assert ops["Transpose"] == 2
+    assert not ops.keys() & {"QuantizeLinear", "DequantizeLinear"}
     assert weight_types(model) == ["int8"] * 3
     got, expected = (plait.Session(model, optimize=o).run({"x": x})["y"] for o in (True, False))
     assert len(np.unique(expected)) > 20

@@ -51,6 +51,8 @@ HOST_OPS = {
     "ai.plait.bpe.Decode",
     "ai.plait.bpe.Lookup",
     "ai.plait.transducer.PlanPieces",
+    "com.microsoft.Inverse",
+    "com.microsoft.MurmurHash3",
     "com.microsoft.Tokenizer",
 }
 # What the classical models of ai.onnx.ml decompose into. They are not registered.

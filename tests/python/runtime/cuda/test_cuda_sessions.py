@@ -32,7 +32,6 @@ cuda = pytest.mark.cuda
 def error_of_asking(**environment):
     code = """
 import plait
-from checkout import BUILD
 b = plait.Builder()
 b.output("y", -b.input("x", "float32", [1]))
 try:
@@ -326,7 +325,7 @@ def test_each_way_of_training_follows_the_cpu(options):
 def test_a_bad_label_changes_nothing():
     trainer, untouched = (trainer_of(noisy_classifier(True), device="cuda") for _ in range(2))
     assert train(trainer, range(3)) == train(untouched, range(3))
-    with pytest.raises(plait.Error, match="index 3 is out of range"):
+    with pytest.raises(plait.Error, match="the label 3 in row 0"):
         trainer.step(batch(0) | {"labels": np.full(8, 3)})
     assert train(trainer, range(2)) == train(untouched, range(2))
     assert_same_bits(trainer.weights(), untouched.weights())
