@@ -178,7 +178,7 @@ def refusals(options, rank, size):
     for step in range(2):
         errors += [
             ("must be int64[batch, 5]", step_with(ids=good["ids"][:, :4])),
-            ("has no input 'typo'", step_with(typo=good["ids"])),
+            ("no input named 'typo'", step_with(typo=good["ids"])),
             ("701", step_with(ids=good["ids"] * 0 + 701)),
             ("103", step_with(labels=good["labels"] + 103)),
             ("division by zero", step_at(0)),

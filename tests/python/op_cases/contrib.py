@@ -5,8 +5,9 @@ import numpy as np
 from op_cases import Case, Const, integers, normal, uniform
 
 
-def contrib(op, inputs, *, outputs=0, wrt=None, **attributes):
-    differs = "it needs the tables' sizes in advance" if "EmbedLayer" in op else ""
+def contrib(op, inputs, *, outputs=0, wrt=None, differs="", **attributes):
+    if "EmbedLayer" in op:
+        differs = "it needs the tables' sizes in advance"
     options = {"outputs": outputs, "wrt": wrt, "tolerance": 5e-5, "onnxruntime_differs": differs}
     return Case(f"com.microsoft.{op}", inputs, attributes, **options)
 
@@ -94,7 +95,7 @@ CASES = [
             Const(unsigned(4, 8, 8)),
             scales(4, 8),
         ],
-        onnxruntime_differs="the gradient has MatMulNBits with blocks of 8, which it refuses",
+        differs="the gradient has MatMulNBits with blocks of 8, which it refuses",
         k=2,
         activation_type="silu",
     ),
