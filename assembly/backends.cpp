@@ -26,10 +26,11 @@ std::shared_ptr<const Backend> make_backend(const SessionOptions& options) {
   const bool on_cuda = options.device == "cuda";
   require(on_cuda || options.device == "cpu",
           "the device '{}' is not available: there are 'cpu' and 'cuda'", options.device);
-  const Strings precisions = on_cuda ? Strings{"fp32", "tf32"} : Strings{"fp32", "int16", "bf16"};
+  const Strings precisions =
+      on_cuda ? Strings{"fp32", "tf32", "bf16"} : Strings{"fp32", "int16", "bf16"};
   require(std::ranges::count(precisions, options.precision),
           "the precision must be {} on '{}', got '{}'",
-          on_cuda ? "'fp32' or 'tf32'" : "'fp32', 'int16' or 'bf16'", options.device,
+          on_cuda ? "'fp32', 'tf32' or 'bf16'" : "'fp32', 'int16' or 'bf16'", options.device,
           options.precision);
   require(0 <= options.threads && options.threads <= kMaxThreads,
           "threads must be from 1 to {}, or 0 for every core, got {}", kMaxThreads,

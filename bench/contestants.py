@@ -127,7 +127,6 @@ ENGINES: dict[str, Callable[[Path, int], Call]] = {
     "plait bf16": lambda *given: start_plait(*given, precision="bf16"),
     "plait int16": lambda *given: start_plait(*given, precision="int16"),
     "plait recompute": lambda *given: start_plait(*given, recompute=True),
-    "plait cuda": lambda *given: start_plait(*given, device="cuda"),
     "ONNX Runtime": start_onnxruntime,
     "OpenVINO": start_openvino,
     "OpenVINO bf16": lambda *given: start_openvino(*given, precision="bf16"),

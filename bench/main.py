@@ -111,11 +111,6 @@ class Bench:
         names = [name for name in TRAINING if name not in tables.OVERHEAD_ONLY]
         self.report(names, ["plait recompute", "plait"])
 
-    def cuda(self) -> None:
-        if not Path("/dev/nvidiactl").exists():
-            return print("There is no GPU.")
-        self.report(INFERENCE + TRAINING, ["plait cuda", "plait"])
-
 
 def growth(_: Bench) -> None:
     import growth
@@ -141,7 +136,6 @@ SECTIONS: dict[str, Callable[[Bench], object]] = {
     "bfloat16": Bench.bfloat16,
     "training": Bench.training,
     "recomputation": Bench.recomputation,
-    "cuda": Bench.cuda,
     "growth": growth,
     "gemm": command("bench_gemm"),
     "updates": command(sys.executable, "bench/updates.py"),

@@ -18,12 +18,18 @@ struct CudaArray {
   Tensor tensor;
 };
 
+// A producer makes its tensor ready on the stream that it is told of, and with none need not.
+nb::object capsule_of(nb::handle value) {
+  constexpr int kLegacyStream = 1;
+  return value.attr("__dlpack__")("stream"_a = kLegacyStream);
+}
+
 // A DLPack tensor's memory as if it were dense, and how it really lies.
 struct Foreign {
   template <class... Access>
   static Foreign of(nb::handle value) {
     const auto source = std::make_shared<nb::ndarray<Access...>>();
-    require(nb::try_cast(value, *source, /*convert=*/false),
+    require(nb::try_cast(capsule_of(value), *source, /*convert=*/false),
             "this {} does not share its memory through DLPack", class_name(value));
     require(source->device_id() == 0, "plait runs on CUDA device 0, but this {} is on device {}",
             class_name(value), source->device_id());

@@ -90,9 +90,9 @@ Model decomposed(const ModelLike& model) {
 }
 
 Model lowered(const ModelLike& model, const Strings& disabled, bool optimize,
-              const std::string& device) {
-  const SessionOptions options{
-      .device = device, .optimize = optimize, .disabled_patterns = disabled};
+              const std::string& device, const std::string& precision) {
+  SessionOptions options{.device = device, .optimize = optimize, .disabled_patterns = disabled};
+  options.precision = precision;
   // The graph may hold ops that belong to the back end.
   struct Lowered {
     std::shared_ptr<const Backend> backend;
@@ -161,7 +161,8 @@ void bind_internals(nb::module_& m) {
   m.def("decompose", decomposed, "model"_a,
         "The model with each op that has a decomposition replaced by it, kernel or no kernel.");
   m.def("lower", lowered, "model"_a, "disabled"_a = nb::tuple(), "optimize"_a = true,
-        "device"_a = "cpu", "The graph that a Session would run. It serves only to be looked at.");
+        "device"_a = "cpu", "precision"_a = "fp32",
+        "The graph that a Session would run. It serves only to be looked at.");
   m.def("default_threads", [] { return default_threads(); });
   m.def("why_no_cuda", why_no_cuda, "What keeps a Session from running on CUDA; None if nothing.");
   m.def(

@@ -19,9 +19,11 @@ Rules with_extensions(Rules rules) {
 }
 
 std::shared_ptr<const Backend> backend_for(const SessionOptions& options) {
-  static const Rules exact = with_extensions(make_rules(/*tf32=*/false));
-  static const Rules reduced = with_extensions(make_rules(/*tf32=*/true));
-  return make_backend(options.precision == "tf32" ? reduced : exact, options);
+  static const std::map<std::string, Rules> rules = {
+      {"fp32", with_extensions(make_rules(Precision::Float32))},
+      {"tf32", with_extensions(make_rules(Precision::Tf32))},
+      {"bf16", with_extensions(make_rules(Precision::BFloat16))}};
+  return make_backend(rules.at(options.precision), options);
 }
 
 }  // namespace

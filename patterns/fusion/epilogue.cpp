@@ -93,17 +93,6 @@ void finish_product_shape(ShapeContext& c, Dims shape) {
   c.set_shape(0, std::move(shape));
 }
 
-std::optional<MapProgram> epilogue_program(const NodeRef& product) {
-  MapProgram program;
-  MapProgram::Register y = program.input(0, DType::Float32);
-  for (const ProductInput addend : {Bias, Residual}) {
-    if (product.input(addend))
-      y = program.apply(MapOp::Add, y, program.input(addend, DType::Float32));
-  }
-  if (product.attrs().has(attr::activation)) program.apply(activation_of(product.attrs()), y);
-  return program.computation_count() > 0 ? std::optional(program) : std::nullopt;
-}
-
 void add_epilogue_patterns(PatternSet& set) {
   set.push_back({"fuse-bias", {op::Add}, fuse_bias});
   set.push_back({"fuse-residual", {op::Add}, fuse_residual});

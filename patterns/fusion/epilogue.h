@@ -37,10 +37,6 @@ MapFunction activation_of(const Attributes& attrs, std::string_view name = attr:
 /// a product of bytes.
 void finish_product_shape(ShapeContext& c, Dims shape);
 
-/// The node's epilogue, for a back end that applies it in a pass of its own. Input 0 is the
-/// product, and the others are the node's. There is none if the product is the result.
-std::optional<MapProgram> epilogue_program(const NodeRef& product);
-
 /// These take the Adds and the activation that follow a product into its epilogue.
 void add_epilogue_patterns(PatternSet& set);
 

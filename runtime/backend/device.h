@@ -46,7 +46,7 @@ class DeviceQueue {
   virtual void copy(const Tensor& from, Tensor& to) = 0;
   /// Throws the first fault that a kernel has found, if there is one, and does so ever after.
   virtual void wait() = 0;
-  /// Notes what `work` asks for, without doing it.
+  /// Notes what `work` asks for, without doing it. Null if that fails, for whatever reason.
   virtual Recording record(const std::function<void()>& work) = 0;
 
   /// These enclose each kernel. They nest, as bodies do.

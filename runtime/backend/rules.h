@@ -42,6 +42,8 @@ struct Rules {
   /// These turn registered ops into fused ones. They run together with decomposition, so they see
   /// what a composite is made of too.
   PatternSet fusions;
+  /// These fit the fused ops to a device's libraries, and so may undo part of a fusion.
+  PatternSet adaptations;
   /// These run last, on what is left.
   PatternSet closing;
   /// The registered ops that `fusions` and `closing` take.

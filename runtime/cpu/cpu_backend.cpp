@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "builder/scope.h"
+#include "patterns/fusion/channels_last.h"
 #include "patterns/fusion/elementwise.h"
 #include "patterns/fusion/epilogue.h"
 #include "patterns/op_handles.h"
@@ -42,7 +43,7 @@ const Rules& rules() {
     add_unread_rows(rules);
     add_packed_rows(rules);
     add_epilogue_patterns(rules.fusions);
-    add_channels_last(rules);
+    add_channels_last_patterns(rules.fusions);
     add_row_ops(rules);
     add_batch_norm(rules);
     add_cross_entropy(rules);

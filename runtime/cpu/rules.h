@@ -26,7 +26,6 @@ void add_quantization(Rules& rules);
 void add_convolution(Rules& rules);
 void add_inverted_residual(Rules& rules);
 void add_pooling(Rules& rules);
-void add_channels_last(Rules& rules);
 void add_attention(Rules& rules);
 void add_unread_rows(Rules& rules);
 void add_packed_rows(Rules& rules);

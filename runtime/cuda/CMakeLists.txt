@@ -14,6 +14,7 @@ endif()
 set(extensions ${PROJECT_SOURCE_DIR}/extensions)
 file(GLOB host_sources CONFIGURE_DEPENDS *.cpp ${extensions}/*/cuda/*.cpp
      ${PROJECT_SOURCE_DIR}/assembly/cuda/*.cpp)
+list(FILTER host_sources EXCLUDE REGEX "/dnn_graph\\.cpp$")
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu ${extensions}/*/cuda/*.cu)
 file(GLOB extension_sources ${extensions}/*/cuda/*.c*)
 set_source_files_properties(
@@ -57,8 +58,25 @@ set_target_properties(plait_cuda_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                     COMPILE_OPTIONS --fmad=false)
 target_include_directories(plait_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR})
 
-add_library(plait_cuda MODULE)
+# cuDNN's front end is headers alone, which NVIDIA publishes on PyPI. The user's pip settings say
+# where packages come from, but must not say where these go.
+find_path(PLAIT_CUDNN_FRONTEND_DIR cudnn_frontend.h HINTS ${PLAIT_CUDNN_INCLUDE_DIR})
+if(NOT PLAIT_CUDNN_FRONTEND_DIR)
+  set(frontend ${CMAKE_CURRENT_BINARY_DIR}/cudnn_frontend)
+  execute_process(
+    COMMAND env PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 ${Python_EXECUTABLE} -I -m pip install --quiet
+            --no-deps --no-compile --only-binary=:all: --root-user-action=ignore
+            --python-version 3.11 --target ${frontend} nvidia-cudnn-frontend==1.18.0
+    COMMAND_ERROR_IS_FATAL ANY)
+  find_path(PLAIT_CUDNN_FRONTEND_DIR cudnn_frontend.h HINTS ${frontend}/include REQUIRED)
+endif()
+
+add_library(plait_cuda MODULE dnn_graph.cpp)
+target_include_directories(plait_cuda SYSTEM PRIVATE ${PLAIT_CUDNN_FRONTEND_DIR}
+                                                     ${PLAIT_CUDNN_INCLUDE_DIR})
+target_compile_definitions(plait_cuda PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+target_compile_options(plait_cuda PRIVATE ${light_optimization} -fvisibility=hidden)
 set_target_properties(plait_cuda PROPERTIES LINKER_LANGUAGE CXX)
 target_link_options(plait_cuda PRIVATE -Wl,-Bsymbolic-functions -Wl,--no-undefined)
 target_link_libraries(plait_cuda PRIVATE plait_cuda_host plait_cuda_kernels plait_internal
-                                         CUDA::cudart CUDA::cublas CUDA::nvrtc ${PLAIT_CUDNN_LIBRARY})
+                                         CUDA::cudart CUDA::cublas CUDA::cublasLt CUDA::nvrtc ${PLAIT_CUDNN_LIBRARY})

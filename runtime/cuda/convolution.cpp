@@ -2,6 +2,7 @@
 // from the other two.
 #include <algorithm>
 
+#include "base/warning.h"
 #include "ir/convert.h"
 #include "ops/tensor/strided_copy.h"
 #include "runtime/cuda/dnn.h"
@@ -66,8 +67,8 @@ class CudnnConvolution {
     // By default cuDNN would use TF32.
     cudnnMathType_t math = size_of(dtype) == 2 ? CUDNN_TENSOR_OP_MATH : CUDNN_DEFAULT_MATH;
     if (dtype == DType::Float32 && !tf32) math = CUDNN_FMA_MATH;
-    check_cudnn(cudnnSetConvolutionMathType(convolution_.get(), math),
-                "cudnnSetConvolutionMathType");
+    is_exact_ = math == CUDNN_FMA_MATH;
+    set_math(math);
 
     if (p.unknown == Unknown::Y) {
       choose<cudnnConvolutionFwdAlgoPerf_t>(cudnnGetConvolutionForwardAlgorithm_v7,
@@ -114,6 +115,11 @@ class CudnnConvolution {
     return CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
   }
 
+  void set_math(cudnnMathType_t math) {
+    check_cudnn(cudnnSetConvolutionMathType(convolution_.get(), math),
+                "cudnnSetConvolutionMathType");
+  }
+
   // The first that cuDNN's heuristic names and that fits. Deterministic ones go before the others,
   // and among each, direct ones.
   template <class Candidate>
@@ -131,6 +137,11 @@ class CudnnConvolution {
     });
     for (const Candidate& candidate : candidates) {
       if (candidate.status != CUDNN_STATUS_SUCCESS) continue;
+      // An algorithm is listed for one type of math, and may not exist for another.
+      const bool rounds = candidate.mathType == CUDNN_TENSOR_OP_MATH ||
+                          candidate.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION;
+      if (is_exact_ && rounds) continue;
+      if (!is_exact_) set_math(candidate.mathType);
       const cudnnStatus_t measured = measure(cudnn(), first.get(), second.get(), convolution_.get(),
                                              result.get(), candidate.algo, &workspace_bytes_);
       if (is_unsupported(measured)) continue;
@@ -146,6 +157,7 @@ class CudnnConvolution {
   std::shared_ptr<cudnnConvolutionStruct> convolution_;
   std::optional<int> algorithm_;
   size_t workspace_bytes_ = 0;
+  bool is_exact_ = false;
 };
 
 // Just what the windows cover, padding included.
@@ -178,8 +190,15 @@ bool solve_with_cudnn(KernelContext& c, Problem& given, bool tf32) {
     p.x = temporary(given.x.dtype(), x_shape);
     std::ranges::fill(p.window.pads_begin, 0);
   }
-  const CudnnConvolution& convolution =
-      state_for_shapes<CudnnConvolution>(c, [&] { return CudnnConvolution(p, tf32); });
+  const CudnnConvolution& convolution = state_for_shapes<CudnnConvolution>(c, [&] {
+    CudnnConvolution made(p, tf32);
+    if (!made.has_algorithm())
+      warn(
+          message("cuDNN has no algorithm for the convolution of {} by {}, so it runs on a plain "
+                  "kernel that is far slower",
+                  p.x, p.w));
+    return made;
+  });
   if (!convolution.has_algorithm()) return false;
   if (!is_even && p.unknown != Unknown::X) copy_shifted(given.x, p.x, given.window, 1);
   convolution.run(p);

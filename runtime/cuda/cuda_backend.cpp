@@ -56,6 +56,7 @@ class CudaBackend final : public DeviceBackend {
       return rewrite(std::move(graph), patterns, {std::string(kCommonSubexpressions)});
     graph = simplify(std::exchange(graph, {}), disabled_);
     graph = rewrite(std::exchange(graph, {}), patterns, disabled_);
+    graph = rewrite(std::exchange(graph, {}), rules_.adaptations, disabled_);
     return rewrite(std::exchange(graph, {}), rules_.closing, disabled_);
   }
 
@@ -99,7 +100,8 @@ class CudaBackend final : public DeviceBackend {
 
 }  // namespace
 
-Rules make_rules(bool tf32) {
+Rules make_rules(Precision precision) {
+  const bool tf32 = precision != Precision::Float32;
   Rules rules;
   add_elementwise(rules);
   add_movement(rules);
@@ -107,12 +109,16 @@ Rules make_rules(bool tf32) {
   add_ordering(rules);
   add_matmul(rules, tf32);
   add_convolution(rules, tf32);
+  if (tf32) add_fused_convolution(rules);
+  add_attention(rules, precision);
+  add_quantized_products(rules, tf32);
   add_pooling(rules);
   add_normalization(rules);
   add_signals(rules);
   add_ctc(rules);
   add_random(rules);
   add_updates(rules);
+  if (precision == Precision::BFloat16) add_narrowing(rules);
   return rules;
 }
 

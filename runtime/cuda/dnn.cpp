@@ -1,6 +1,7 @@
 #include "runtime/cuda/dnn.h"
 
 #include "builder/scope.h"
+#include "runtime/cuda/handles.h"
 
 namespace plait::cuda {
 namespace {
@@ -46,13 +47,17 @@ void check_cudnn(cudnnStatus_t status, std::string_view call) {
 }
 
 cudnnHandle_t cudnn() {
+  struct Dnn {
+    Dnn() { check_cudnn(cudnnCreate(&handle), "cudnnCreate"); }
+    cudnnHandle_t handle = nullptr;
+  };
   Queue& queue = *Queue::current();
   if (!queue.cudnn) {
-    const auto handle = create(cudnnCreate, cudnnDestroy);
-    check_cudnn(cudnnSetStream(handle.get(), queue.cuda_stream()), "cudnnSetStream");
-    queue.cudnn = handle;
+    const std::shared_ptr<Dnn> borrowed = borrow_handle<Dnn>();
+    check_cudnn(cudnnSetStream(borrowed->handle, queue.cuda_stream()), "cudnnSetStream");
+    queue.cudnn = borrowed;
   }
-  return static_cast<cudnnHandle_t>(queue.cudnn.get());
+  return static_cast<Dnn*>(queue.cudnn.get())->handle;
 }
 
 bool suits_cudnn(DType dtype, const Shape& shape) {

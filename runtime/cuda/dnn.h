@@ -12,7 +12,7 @@ void check_cudnn(cudnnStatus_t status, std::string_view call);
 /// The current queue's handle.
 cudnnHandle_t cudnn();
 
-/// A new descriptor, or handle, that destroys itself.
+/// A new descriptor that destroys itself.
 template <class T>
 std::shared_ptr<T> create(cudnnStatus_t (*make)(T**), cudnnStatus_t (*destroy)(T*)) {
   T* made = nullptr;

@@ -23,11 +23,6 @@ Queue::Queue() {
   check(cudaMemsetAsync(fault_.get(), 0, sizeof(kernels::Fault), stream_), "cudaMemsetAsync");
 }
 
-Queue::~Queue() {
-  cublas.reset();
-  cudnn.reset();
-}
-
 void Queue::accept(std::span<const Tensor* const> foreign) {
   for (const Tensor* tensor : foreign) {
     cudaPointerAttributes where{};
@@ -84,27 +79,27 @@ void Queue::wait() {
   for (const auto& [staged, target, bytes] : downloads) std::memcpy(target, staged, bytes);
 }
 
+// Any thread of the process can spoil a capture, by waiting for the whole device.
 DeviceQueue::Recording Queue::record(const std::function<void()>& work) {
-  const auto end_capture = [&](cudaError_t& status) {
-    cudaGraph_t graph = nullptr;
-    status = cudaStreamEndCapture(stream_, &graph);
-    return std::shared_ptr<CUgraph_st>(graph, [](cudaGraph_t captured) {
-      if (captured) check_release(cudaGraphDestroy(captured), "cudaGraphDestroy");
-    });
-  };
-  cudaError_t status = cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal);
-  check(status, "cudaStreamBeginCapture");
+  check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal),
+        "cudaStreamBeginCapture");
+  const size_t depth = nodes_.size();
+  bool is_whole = true;
   try {
     work();
-  } catch (...) {
-    end_capture(status);
-    throw;
+  } catch (const std::exception&) {
+    is_whole = false;
+    nodes_.resize(depth);
   }
-  const std::shared_ptr<CUgraph_st> graph = end_capture(status);
-  check(status, "cudaStreamEndCapture");
-
+  cudaGraph_t graph = nullptr;
   cudaGraphExec_t made = nullptr;
-  check(cudaGraphInstantiate(&made, graph.get(), 0), "cudaGraphInstantiate");
+  is_whole &= cudaStreamEndCapture(stream_, &graph) == cudaSuccess;
+  is_whole = is_whole && cudaGraphInstantiate(&made, graph, 0) == cudaSuccess;
+  if (graph) check_release(cudaGraphDestroy(graph), "cudaGraphDestroy");
+  if (!is_whole) {
+    cudaGetLastError();
+    return nullptr;
+  }
   const std::shared_ptr<CUgraphExec_st> executable(made, [](cudaGraphExec_t each) {
     check_release(cudaGraphExecDestroy(each), "cudaGraphExecDestroy");
   });

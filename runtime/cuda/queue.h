@@ -16,7 +16,6 @@ class Queue final : public DeviceQueue {
   using Describe = std::string (*)(const kernels::Fault&);
 
   Queue();
-  ~Queue() override;
   /// Null outside a run.
   static Queue* current() { return static_cast<Queue*>(DeviceQueue::current()); }
 
@@ -37,7 +36,7 @@ class Queue final : public DeviceQueue {
   kernels::FaultSite fault_site(Describe describe);
   const kernels::Fault* fault() const { return static_cast<kernels::Fault*>(fault_.get()); }
 
-  /// Made by whoever needs them first.
+  /// Borrowed by whoever needs them first.
   std::shared_ptr<void> cublas;
   std::shared_ptr<void> cudnn;
 

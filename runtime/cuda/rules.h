@@ -3,6 +3,7 @@
 
 #include "patterns/fusion/target.h"
 #include "runtime/backend/rules.h"
+#include "runtime/cuda/cuda_backend.h"
 #include "runtime/cuda/queue.h"
 #include "runtime/cuda/status.h"
 
@@ -16,6 +17,10 @@ void add_reductions(Rules& rules);
 void add_ordering(Rules& rules);
 void add_matmul(Rules& rules, bool tf32);
 void add_convolution(Rules& rules, bool tf32);
+void add_fused_convolution(Rules& rules);
+void add_attention(Rules& rules, Precision precision);
+void add_quantized_products(Rules& rules, bool tf32);
+void add_narrowing(Rules& rules);
 void add_pooling(Rules& rules);
 void add_normalization(Rules& rules);
 void add_signals(Rules& rules);

@@ -10,6 +10,8 @@ namespace {
 
 // A caller who holds on to a result, or takes turns with two inputs, makes a few sets of addresses.
 constexpr size_t kMaxRecordings = 4;
+// A recording that keeps failing is given up, and its kernels are launched one by one.
+constexpr int kMaxAttempts = 3;
 
 bool can_move(const Tensor& tensor) {
   return tensor.kind() == Kind::Tensor && fits_device(tensor.dtype());
@@ -99,8 +101,11 @@ void DeviceFrame::run_recorded(Binding& binding) {
     return launch_all();
   }
   recent.splice(recent.begin(), recent, known);
-  if (!known->replay) known->replay = queue_->record(launch_all);
-  known->replay();
+  if (!known->replay && known->attempts < kMaxAttempts) {
+    ++known->attempts;
+    known->replay = queue_->record(launch_all);
+  }
+  known->replay ? known->replay() : launch_all();
 }
 
 void DeviceFrame::call_kernel(BoundStep& bound) {

@@ -83,6 +83,7 @@ struct Binding {
   struct Recorded {
     std::vector<const void*> addresses;
     DeviceQueue::Recording replay = nullptr;
+    int attempts = 0;
   };
   /// The most recently used comes first.
   std::list<Recorded> recordings;

@@ -50,7 +50,7 @@ function(add_emulated_kernels target)
 endfunction()
 
 if(TARGET plait_cuda_host)
-  add_library(plait_cuda_emulated MODULE)
+  add_library(plait_cuda_emulated MODULE ${PROJECT_SOURCE_DIR}/runtime/cuda/dnn_graph.cpp)
   add_emulated_kernels(plait_cuda_emulated ${PLAIT_CUDA_KERNEL_SOURCES})
   target_include_directories(plait_cuda_emulated PRIVATE ${PROJECT_SOURCE_DIR}/extensions)
   target_link_options(plait_cuda_emulated PRIVATE -Wl,-Bsymbolic-functions -Wl,--no-undefined)

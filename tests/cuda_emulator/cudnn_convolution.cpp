@@ -20,6 +20,7 @@ Descriptors<cudnnConvolutionDescriptor_t, Settings> convolutions;
 enum Role { X, W, Y };
 
 // In each routine, algorithm 0 needs no workspace and algorithm 1 does. No other is supported.
+// Algorithm 1 has no form for the tensor cores, so it is listed with the math that it needs.
 constexpr int kAlgorithms = 2;
 
 class Convolution {
@@ -57,12 +58,13 @@ class Convolution {
     for (int i = 0; i < *returned; ++i) {
       const bool supported = i < kAlgorithms;
       const int algorithm = supported ? kAlgorithms - 1 - i : i;
-      results[i] = {.algo = static_cast<decltype(Performance::algo)>(algorithm),
-                    .status = supported ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
-                    .time = -1,
-                    .memory = supported ? workspace_bytes(algorithm) : 0,
-                    .determinism = algorithm == 1 ? CUDNN_DETERMINISTIC : CUDNN_NON_DETERMINISTIC,
-                    .mathType = settings_.math};
+      results[i] = {
+          .algo = static_cast<decltype(Performance::algo)>(algorithm),
+          .status = supported ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED,
+          .time = -1,
+          .memory = supported ? workspace_bytes(algorithm) : 0,
+          .determinism = algorithm == 1 ? CUDNN_DETERMINISTIC : CUDNN_NON_DETERMINISTIC,
+          .mathType = algorithm == 1 && uses_tensor_cores() ? CUDNN_DEFAULT_MATH : settings_.math};
     }
   }
 
@@ -70,6 +72,8 @@ class Convolution {
   void run(const void* x, const void* w, const void* y, const void* alpha, const void* beta,
            int algorithm, void* workspace, size_t bytes) const {
     const size_t needed = workspace_bytes(algorithm);
+    require(algorithm == 0 || !uses_tensor_cores(), CUDNN_STATUS_NOT_SUPPORTED,
+            "algorithm {} does not go with the descriptor's type of math", algorithm);
     require(x && w && y, CUDNN_STATUS_BAD_PARAM, "a tensor is null");
     require(bytes >= needed, CUDNN_STATUS_BAD_PARAM, "the workspace needs {} bytes, got {}", needed,
             bytes);
@@ -91,6 +95,8 @@ class Convolution {
   }
 
  private:
+  bool uses_tensor_cores() const { return settings_.math == CUDNN_TENSOR_OP_MATH; }
+
   // On sm_80, every math type but CUDNN_FMA_MATH lets float32 be rounded for the tensor cores.
   std::vector<double> read(Role role, const void* data) const {
     std::vector<double> values = layouts_[role].load(data);

@@ -117,6 +117,7 @@ cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
   return cudnn_call([&] {
     require_no_capture("cudnnDestroy");
     handles.remove(handle);
+    spoil_captures();
     synchronize_device();
   });
 }

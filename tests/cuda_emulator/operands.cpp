@@ -13,6 +13,8 @@ template <class Body>
 auto with_type(Real type, const Body& body) {
   if (type == Real::Half) return body(_Float16{});
   if (type == Real::Bfloat16) return body(__bf16{});
+  if (type == Real::Int8) return body(int8_t{});
+  if (type == Real::Int32) return body(int32_t{});
   return type == Real::Float ? body(float{}) : body(double{});
 }
 
@@ -32,6 +34,7 @@ double scalar_at(Real type, const void* pointer) {
   require(pointer && allocation_at(pointer).space != Space::Device, cudaErrorInvalidValue,
           "alpha and beta must lie in host memory");
   if (type == Real::Double) return *static_cast<const double*>(pointer);
+  if (type == Real::Int32) return *static_cast<const int32_t*>(pointer);
   return *static_cast<const float*>(pointer);
 }
 

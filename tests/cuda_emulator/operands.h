@@ -8,7 +8,7 @@
 
 namespace cuda_emulator {
 
-enum class Real { Half, Bfloat16, Float, Double };
+enum class Real { Half, Bfloat16, Float, Double, Int8, Int32 };
 
 size_t size_of(Real type);
 

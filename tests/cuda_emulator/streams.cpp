@@ -45,6 +45,8 @@ Handles<cudaEvent_t, Mark, kBadHandle> events;
 Handles<cudaGraph_t, Graph, cudaErrorInvalidValue> graphs;
 Handles<cudaGraphExec_t, Graph, cudaErrorInvalidValue> executables;
 
+int captures_to_spoil = 0;
+
 // The streams that have work or are capturing, destroyed ones too.
 auto& busy_streams = *new std::vector<std::shared_ptr<Stream>>;
 
@@ -140,6 +142,12 @@ void synchronize_device() {
   throw_if_faulted();
 }
 
+void spoil_captures() {
+  for (const auto& stream : busy_streams) {
+    if (stream->capture) stream->capture->spoiled = true;
+  }
+}
+
 void require_no_capture(const char* call) {
   for (const auto& stream : busy_streams) {
     std::optional<Capture>& capture = stream->capture;
@@ -209,13 +217,20 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 
 // Graphs
 
+// For tests: as if another thread waited for the device during each of the next captures.
+extern "C" void cuda_emulator_spoil_next_captures(int count) {
+  const auto lock = lock_device();
+  captures_to_spoil = count;
+}
+
 cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mode) {
   return runtime_call([&] {
     const auto& stream = stream_of(handle);
     require(stream != stream_of(cudaStreamLegacy), cudaErrorStreamCaptureUnsupported,
             "the legacy stream cannot be captured");
     require(!stream->capture, cudaErrorIllegalState, "the stream is being captured already");
-    stream->capture = Capture{mode};
+    stream->capture = Capture{.mode = mode, .spoiled = captures_to_spoil > 0};
+    captures_to_spoil -= stream->capture->spoiled;
     note_busy(stream);
   });
 }

@@ -16,6 +16,8 @@ void enqueue(cudaStream_t stream, Work work);
 bool is_capturing(cudaStream_t stream);
 void synchronize_stream(cudaStream_t stream);
 void synchronize_device();
+/// What waiting for the whole device does to the captures of all threads.
+void spoil_captures();
 /// For calls that allocate or wait. They fail, and spoil the capture, if one forbids them.
 void require_no_capture(const char* call);
 

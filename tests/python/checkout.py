@@ -7,6 +7,9 @@ from plait import _core
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(_core.__file__).parents[2]
+IS_INSTALLED = not (BUILD / "CMakeCache.txt").exists()
+PREFIX = Path(_core.__file__).parent if IS_INSTALLED else BUILD
+HEADERS = [PREFIX / "include"] if IS_INSTALLED else [ROOT / "include", BUILD / "generated"]
 EXAMPLES = ROOT / "examples"
 TEST_DATA = ROOT / "tests" / "data"
 

@@ -2,12 +2,17 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper
 
 import plait
 
-onnxruntime.set_default_logger_severity(4)
+
+def quiet_onnxruntime():
+    """Imported late, since the CUDA tests run on hosts without it."""
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(4)
+    return onnxruntime
 
 
 def parse(text, opset=18, ir_version=10):
@@ -51,6 +56,7 @@ def on_plait(model, feeds, optimize=True):
 
 
 def on_onnxruntime(model, feeds):
+    onnxruntime = quiet_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

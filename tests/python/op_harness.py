@@ -5,11 +5,11 @@ import dataclasses
 import ml_dtypes
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import plait
+from onnx_files import quiet_onnxruntime
 from op_cases import ONNX_REFERENCE, ONNX_RUNTIME, Case, Const
 
 # How much a model says of its inputs: every size; a symbol for each size; every size, but with the
@@ -88,6 +88,7 @@ def result_and_gradients(op, *inputs, **attributes):
 
 
 def run_onnxruntime(data, feeds):
+    onnxruntime = quiet_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "builder/scope.h"
+#include "patterns/fusion/channels_last.h"
 #include "patterns/fusion/epilogue.h"
 #include "runtime/cpu/convolution/depthwise.h"
 #include "runtime/cpu/convolution/window_sweep.h"
-#include "runtime/cpu/layout/channels_last.h"
 #include "runtime/cpu/op_handles.h"
 #include "runtime/cpu/product/operands.h"
 #include "runtime/cpu/product/product.h"

@@ -4,9 +4,9 @@
 
 #include "builder/scope.h"
 #include "ops/nn/window_runs.h"
+#include "patterns/fusion/channels_last.h"
 #include "runtime/cpu/convolution/window_scatter.h"
 #include "runtime/cpu/elementwise/quantization.h"
-#include "runtime/cpu/layout/channels_last.h"
 #include "runtime/cpu/op_handles.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/bytes.h"

@@ -5,7 +5,7 @@
 // the s remainders are interleaved. With channels last, along the last axis, that is only a
 // Reshape.
 #include "ops/nn/window.h"
-#include "runtime/cpu/layout/channels_last.h"
+#include "patterns/fusion/channels_last.h"
 #include "runtime/cpu/rules.h"
 
 namespace plait::cpu {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "builder/scope.h"
+#include "patterns/fusion/channels_last.h"
 #include "patterns/fusion/epilogue.h"
 #include "runtime/cpu/convolution/variable_convolution.h"
-#include "runtime/cpu/layout/channels_last.h"
 #include "runtime/cpu/product/operands.h"
 #include "runtime/cpu/rules.h"
 

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "base/parallel.h"
+#include "patterns/fusion/channels_last.h"
 #include "patterns/matching.h"
-#include "runtime/cpu/layout/channels_last.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/quantize.h"
 

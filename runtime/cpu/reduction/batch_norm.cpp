@@ -8,7 +8,7 @@
 #include "base/parallel.h"
 #include "builder/scope.h"
 #include "ops/nn/formulas.h"
-#include "runtime/cpu/layout/channels_last.h"
+#include "patterns/fusion/channels_last.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/columns.h"
 

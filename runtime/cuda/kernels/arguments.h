@@ -461,6 +461,39 @@ struct Triangles {
 };
 cudaError_t launch(const Triangles& triangles, cudaStream_t stream);
 
+// blocks.cu
+
+/// The weights of MatMulNBits: `columns` rows of `depth` numbers, in `blocks` blocks each.
+struct BlockWeights {
+  const unsigned char* packed;
+  Array scales;
+  /// Floats, bytes that are packed as the weights are, or null for the middle of the range.
+  Array zeros;
+  Index columns;
+  Index depth;
+  Index blocks;
+  int block_size;
+  int bits;
+};
+
+/// y is [columns, depth].
+struct Dequantize {
+  BlockWeights w;
+  Array y;
+};
+cudaError_t launch(const Dequantize& dequantize, cudaStream_t stream);
+
+constexpr int kMostBlockRows = 4;
+
+/// y = a @ w^T for at most so many rows, with each weight read once.
+struct MultiplyBlocks {
+  BlockWeights w;
+  Array a;
+  Array y;
+  int rows;
+};
+cudaError_t launch(const MultiplyBlocks& multiply, cudaStream_t stream);
+
 // random.cu
 
 /// The numbers of plait's RandomStream.

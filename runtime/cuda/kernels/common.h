@@ -20,14 +20,26 @@ __device__ __noinline__ void store_converted(Array array, Index i, T x) {
 
 template <class T>
 __device__ __forceinline__ T load(Array array, Index i) {
-  if (kIsReal<T> && array.type == Type::Float32) return T(static_cast<float*>(array.data)[i]);
+  if constexpr (kIsReal<T>) {
+    const auto* halves = static_cast<const unsigned short*>(array.data);
+    if (array.type == Type::Float32) return T(static_cast<float*>(array.data)[i]);
+    if (array.type == Type::BFloat16) return T(bit_cast<float>(unsigned(halves[i]) << 16));
+    if (array.type == Type::Float16) return T(decode_half(halves[i]));
+  }
   return load_converted<T>(array, i);
 }
 
 template <class T>
 __device__ __forceinline__ void store(Array array, Index i, T x) {
+  // A double goes the long way to 16 bits, so that it is rounded once.
+  constexpr bool kIsFloat = kIsReal<T> && sizeof(T) == sizeof(float);
+  auto* halves = static_cast<unsigned short*>(array.data);
   if (kIsReal<T> && array.type == Type::Float32) {
     static_cast<float*>(array.data)[i] = float(x);
+  } else if (kIsFloat && array.type == Type::BFloat16) {
+    halves[i] = static_cast<unsigned short>(encode_bfloat(float(x)));
+  } else if (kIsFloat && array.type == Type::Float16) {
+    halves[i] = static_cast<unsigned short>(encode_half(float(x)));
   } else {
     store_converted(array, i, x);
   }

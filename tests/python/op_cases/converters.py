@@ -1,7 +1,6 @@
 """The com.microsoft ops that converters write."""
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from onnx_files import floats
 from op_cases import Case, Const
@@ -30,7 +29,7 @@ CASES = [
         "CDist",
         [floats(3, 4), floats(5, 4)],
         {"metric": "euclidean"},
-        expected=lambda a, b: cdist(a, b).astype(a.dtype),
+        expected=lambda a, b: np.linalg.norm(a[:, None] - b, axis=2),
     ),
     contrib("MurmurHash3", [WORDS], {"seed": 7, "positive": 0}),
     contrib("MurmurHash3", [np.int32([0, -3, 2**30])]),

@@ -253,20 +253,20 @@ ACTIVATIONS = [
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("rows", [3, 1024], ids=["interpreted", "compiled"])
-def test_a_product_takes_its_epilogue(activation, rows):
+def test_in_float32_a_product_takes_its_addends_and_leaves_its_activation(activation, rows):
     b = plait.Builder()
     x, skip = b.input("x", "float32", ["n", 5]), b.input("skip", "float32", ["n", 32])
     y = x @ b.weight("w", normal(0, 5, 32)) * 0.5 + b.weight("bias", normal(1, 32)) + skip
     feeds = {"x": normal(2, rows, 5), "skip": normal(3, rows, 32)}
-    assert steps_that_agree_with_the_reference(b, activation(b, y), **feeds) == {"fused.MatMul": 1}
+    steps = steps_that_agree_with_the_reference(b, activation(b, y), **feeds)
+    assert steps == {"fused.MatMul": 1, "fused.Elementwise": 1}
 
 
-@pytest.mark.parametrize("chain", ["before", "after"])
-def test_an_epilogue_shares_its_pass_with_a_chain_beside_it(chain):
+def test_an_activation_shares_its_pass_with_the_chain_after_it():
     b = plait.Builder()
     x = b.input("x", "float32", ["n", 5])
     y = x @ b.weight("w", normal(0, 5, 5)) + b.weight("bias", normal(1, 5))
-    y = b.relu(y + b.sin(x)) if chain == "before" else b.relu(y) * x
+    y = b.relu(y) * x
     steps = steps_that_agree_with_the_reference(b, y, x=normal(2, 3, 5))
     assert steps == {"fused.MatMul": 1, "fused.Elementwise": 1}
 

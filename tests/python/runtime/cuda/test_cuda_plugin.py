@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from checkout import BUILD, ROOT, output_of
+from checkout import BUILD, HEADERS, IS_INSTALLED, PREFIX, output_of
 
 pytestmark = pytest.mark.cuda
 
@@ -37,14 +37,16 @@ def test_a_plugins_kernel_runs_on_the_device(is_emulated, tmp_path):
     """nvcc builds it even under the emulator, to show that it takes the public headers."""
     plugin = tmp_path / "libplugin.so"
     source = Path(__file__).with_name("cuda_plugin.cu")
-    headers = [f"-I{ROOT / 'include'}", f"-I{BUILD / 'generated'}"]
+    headers = [f"-I{folder}" for folder in HEADERS]
     options = ["-std=c++20", "-shared", "-Xcompiler=-fPIC", "-ccbin", shutil.which("g++")]
-    output_of(nvcc(), *options, *headers, source, f"-L{BUILD / 'lib'}", "-lplait", "-o", plugin)
+    output_of(nvcc(), *options, *headers, source, f"-L{PREFIX / 'lib'}", "-lplait", "-o", plugin)
     if is_emulated:
         plugin = BUILD / "lib" / "libcuda_plugin_emulated.so"
     subprocess.run([sys.executable, "-c", PROGRAM, plugin], check=True)
 
 
 def nvcc():
+    if IS_INSTALLED:
+        return shutil.which("nvcc") or pytest.skip("there is no nvcc")
     settings = (BUILD / "CMakeCache.txt").read_text()
     return settings.partition("CUDAToolkit_NVCC_EXECUTABLE:FILEPATH=")[2].partition("\n")[0]

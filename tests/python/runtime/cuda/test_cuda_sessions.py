@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import plait
-from checkout import BUILD
+from checkout import PREFIX
 from runtime.test_session_state import STATE, decoder, tokens
 from training_models import (
     assert_same_bits,
@@ -25,7 +25,7 @@ from training_models import (
     trainer_of,
 )
 
-REAL_MODULE = BUILD / "lib" / "libplait_cuda.so"
+REAL_MODULE = PREFIX / "lib" / "libplait_cuda.so"
 cuda = pytest.mark.cuda
 
 
@@ -63,8 +63,8 @@ def test_without_a_device_the_error_says_so():
 def test_each_device_has_its_own_precisions():
     with pytest.raises(plait.Error, match="'fp32', 'int16' or 'bf16' on 'cpu'"):
         plait.Session(classifier(), precision="tf32")
-    with pytest.raises(plait.Error, match="'fp32' or 'tf32' on 'cuda'"):
-        plait.Session(classifier(), device="cuda", precision="bf16")
+    with pytest.raises(plait.Error, match="'fp32', 'tf32' or 'bf16' on 'cuda'"):
+        plait.Session(classifier(), device="cuda", precision="int16")
 
 
 # Tensors on the device
@@ -131,6 +131,28 @@ def test_results_stay_on_the_device_if_a_feed_is_there(dtype):
     assert_array_equal(np.asarray(first["same"]), x, strict=True)
     assert np.asarray(first["size"]) == 5
     assert isinstance(session.run({"x": x})["twice"], np.ndarray)
+
+
+@cuda
+def test_a_producer_is_told_the_stream_on_which_its_tensor_must_be_ready():
+    array, streams = plait.CudaArray(normal(0, 3)), []
+    feed = Foreign(array)
+    feed.__dlpack__ = lambda stream=None: streams.append(stream) or array.__dlpack__()
+    plait.Session(doubler(), device="cuda").run({"x": feed})
+    assert streams == [1]  # the legacy default stream, which a run waits for
+
+
+@cuda
+def test_a_tensor_that_pytorch_is_still_making_on_its_own_stream_is_waited_for():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch on a GPU")
+    session = plait.Session(doubler(), device="cuda")
+    for step in range(4):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x = torch.zeros(1000, device="cuda")
+            torch.cuda._sleep(200_000_000)
+            assert_array_equal(np.asarray(session.run({"x": x.add_(step)})["twice"]), 2 * step)
 
 
 @cuda

@@ -75,6 +75,29 @@ def test_a_new_shape_needs_no_wait_between_kernels(kind, traffic_of):
     assert traffic.commands > 30 and traffic.waits == 1
 
 
+@pytest.mark.parametrize(("spoiled", "replays"), [(1, 3), (99, 0)])
+def test_a_spoiled_capture_falls_back_to_plain_launches(spoiled, replays, traffic_of):
+    spoil = ctypes.CDLL(os.environ["PLAIT_CUDA_MODULE"]).cuda_emulator_spoil_next_captures
+    call, batch = start(transformer, "run")
+    spoil(spoiled)
+    try:
+        runs = [traffic_of(call, batch(2)) for _ in range(5)]
+    finally:
+        spoil(0)
+    assert sum(run.graph_launches for run in runs) == replays
+    for run in runs:
+        np.testing.assert_array_equal(run.results["logits"], runs[0].results["logits"])
+
+
+def test_a_later_session_takes_over_the_handles_of_a_dropped_one(traffic_of):
+    """Destroying one would wait for the device. cuBLAS's has 32 MB of workspace."""
+    for _ in range(2):
+        call, batch = start(transformer, "run")
+        traffic = traffic_of(call, batch(2))
+        del call
+    assert traffic.bytes_allocated < 2**24
+
+
 def test_the_host_waits_for_a_size_that_depends_on_data(traffic_of):
     b = plait.Builder()
     b.output("y", -b.non_zero(b.input("x", "float32", [4])))

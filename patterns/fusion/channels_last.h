@@ -5,10 +5,11 @@
 #include <algorithm>
 
 #include "ops/nn/window.h"
+#include "patterns/rewriter.h"
 #include "plait/op/kernel_context.h"
 #include "plait/op/node.h"
 
-namespace plait::cpu {
+namespace plait {
 
 /// These add a Transpose, or take one away.
 Value to_channels_last(Builder& b, const Value& x);
@@ -31,4 +32,7 @@ std::vector<Size> channels_first(std::vector<Size> shape) {
 /// The window of a convolution whose inputs are such an image, and weights as ONNX has them.
 Window channels_last_window(const KernelContext& c);
 
-}  // namespace plait::cpu
+/// These move a transpose from that layout past the ops that follow.
+void add_channels_last_patterns(PatternSet& set);
+
+}  // namespace plait

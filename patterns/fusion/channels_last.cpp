@@ -1,14 +1,13 @@
 // A convolution is lowered between two transposes. The rewrites here move the second one past the
 // ops that follow, until it meets the first of the next convolution and both vanish.
-#include "runtime/cpu/layout/channels_last.h"
+#include "patterns/fusion/channels_last.h"
 
 #include "builder/replay.h"
 #include "builder/scope.h"
 #include "ir/axes.h"
 #include "patterns/matching.h"
-#include "runtime/cpu/rules.h"
 
-namespace plait::cpu {
+namespace plait {
 namespace {
 
 constexpr int kLargestImageRank = 5;
@@ -135,18 +134,17 @@ Window channels_last_window(const KernelContext& c) {
   return conv_window(c.attrs(), channels_first(c.input(0).shape()), c.input(1).shape());
 }
 
-void add_channels_last(Rules& rules) {
+void add_channels_last_patterns(PatternSet& set) {
   const auto with_axes_at = [](size_t position) {
     return
         [position](Rewriter& b, const NodeRef& node) { return move_past_axes(b, node, position); };
   };
-  rules.fusions.push_back({"channels-last", {}, move_past_elementwise});
-  rules.fusions.push_back({"channels-last", {op::Concat, op::Split}, move_past_join});
-  rules.fusions.push_back(
-      {"channels-last", {op::ReduceSum, op::ReduceMean, op::ReduceMax}, with_axes_at(1)});
-  rules.fusions.push_back({"channels-last", {op::Slice, op::Pad}, with_axes_at(3)});
-  rules.fusions.push_back({"channels-last", {op::SumToShape}, move_past_sum_to_shape});
-  rules.fusions.push_back({"channels-last", {op::Resize}, move_past_resize});
+  set.push_back({"channels-last", {}, move_past_elementwise});
+  set.push_back({"channels-last", {op::Concat, op::Split}, move_past_join});
+  set.push_back({"channels-last", {op::ReduceSum, op::ReduceMean, op::ReduceMax}, with_axes_at(1)});
+  set.push_back({"channels-last", {op::Slice, op::Pad}, with_axes_at(3)});
+  set.push_back({"channels-last", {op::SumToShape}, move_past_sum_to_shape});
+  set.push_back({"channels-last", {op::Resize}, move_past_resize});
 }
 
-}  // namespace plait::cpu
+}  // namespace plait

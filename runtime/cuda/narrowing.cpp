@@ -1,0 +1,108 @@
+// precision="bf16". Products and convolutions take and give bfloat16, between Casts. The Cast back
+// to float32 then sinks past whatever can work on 16 bits, until it meets the next product.
+// Softmax, losses, sums and the optimisers stop it, and a weight that is being trained is never
+// rounded.
+#include "runtime/cuda/narrowing.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "builder/replay.h"
+#include "builder/scope.h"
+#include "patterns/fusion/elementwise.h"
+#include "patterns/fusion/translation.h"
+#include "patterns/op_handles.h"
+#include "runtime/cuda/op_handles.h"
+#include "runtime/cuda/rules.h"
+
+namespace plait::cuda {
+namespace {
+
+bool is_float32(const Value& x) {
+  return x && fact_of(x).is_tensor() && x.dtype() == DType::Float32;
+}
+
+bool was_narrow(const Value& x) {
+  const std::optional<NodeRef> cast = is_float32(x) ? producer(x, op::Cast) : std::nullopt;
+  return cast && cast->input(0).dtype() == DType::BFloat16;
+}
+
+Replacement compute_narrow(Rewriter& b, const NodeRef& node) {
+  if (!is_float32(node.input(0)) || !is_float32(node.output())) return std::nullopt;
+  std::vector<Value> inputs = node.inputs();
+  for (Value& input : inputs) {
+    if (is_float32(input)) input = narrowed(b, input);
+  }
+  Results results = copy_node(b, node_of(node), inputs);
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i] = as_type(b, results[i], node.output(i).dtype());
+  return results;
+}
+
+Replacement follow_first_input(Rewriter& b, const NodeRef& node) {
+  const bool follows = node.is(op::Concat) ? std::ranges::all_of(node.inputs(), was_narrow)
+                                           : was_narrow(node.input(0));
+  return follows ? compute_narrow(b, node) : std::nullopt;
+}
+
+// Rounding would make the lowest float32, which masks are made of, an infinity.
+bool is_moderate_constant(const Value& x) {
+  const auto is_moderate = [](float number) { return std::abs(number) < 1e30f; };
+  return known_value(x) && std::ranges::all_of(known_value(x)->values<float>(), is_moderate);
+}
+
+// It computes in float32, and reads and writes bfloat16.
+Replacement follow_elementwise(Rewriter& b, const NodeRef& node) {
+  std::vector<Value> inputs = node.inputs();
+  const auto follows = [](const Value& x) {
+    return !is_float32(x) || was_narrow(x) || is_moderate_constant(x);
+  };
+  if (!is_float32(node.output()) || std::ranges::none_of(inputs, was_narrow) ||
+      !std::ranges::all_of(inputs, follows) || !is_fusable(node, kTarget))
+    return std::nullopt;
+  MapProgram program;
+  const MapProgram::Register y = program.append(*program_of(node), [&](int i) {
+    if (!was_narrow(node.input(i))) return program.input(i, node.input(i).dtype());
+    inputs[i] = narrowed(b, node.input(i));
+    return program.cast(program.input(i, DType::BFloat16), DType::Float32);
+  });
+  program.cast(y, DType::BFloat16);
+  if (!kTarget.runs(program)) return std::nullopt;
+  return b.cast(add_program(b, program, inputs, ops_within(node)), DType::Float32);
+}
+
+// Cast(Cast(x, float32), bfloat16) -> x.
+Replacement cancel_casts(Rewriter& b, const NodeRef& cast) {
+  if (cast.output().dtype() != DType::BFloat16 || !was_narrow(cast.input(0))) return std::nullopt;
+  return narrowed(b, cast.input(0));
+}
+
+}  // namespace
+
+Value narrowed(Builder& b, const Value& x) {
+  if (was_narrow(x)) return producer(x)->input(0);
+  if (x && known_value(x)) return b.constant(known_value(x)->astype(DType::BFloat16));
+  return x ? b.cast(x, DType::BFloat16) : x;
+}
+
+void add_narrowing(Rules& rules) {
+  constexpr const char* kName = "precision";
+  Strings arithmetic = activation_ops();
+  arithmetic.insert(arithmetic.end(),
+                    {op::Add, op::Sub, op::Mul, op::Where, op::fused::Elementwise});
+  rules.adaptations.insert(
+      rules.adaptations.end(),
+      {{kName,
+        {op::fused::MatMul, op::cuda::Conv, op::Conv, op::ConvTranspose, op::ConvInputGrad,
+         op::ConvWeightGrad, op::microsoft::MatMulNBits, op::MatMulNBitsGrad},
+        compute_narrow},
+       {kName,
+        {op::Reshape, op::Flatten, op::Squeeze, op::Unsqueeze, op::Transpose, op::Slice, op::Split,
+         op::Concat, op::Expand, op::Gather, op::MaxPool, op::LayerNormalization,
+         op::LayerNormalizationGrad, op::RMSNormalization},
+        follow_first_input},
+       {kName, arithmetic, follow_elementwise},
+       {kName, {op::Cast}, cancel_casts}});
+}
+
+}  // namespace plait::cuda
