@@ -28,7 +28,10 @@ Read = Callable[[list[int]], object]
 def run(*command: str | Path, folder: Path | None = None) -> str:
     environment = os.environ | {"PYTHONPATH": str(peers.WHEELS)}
     environment["LD_PRELOAD"] = str(Path(sys.prefix, "lib", "libstdc++.so.6"))  # as in put_first
-    return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"{done.stdout[-2000:]}{done.stderr[-2000:]}{command[0]} has failed")
+    return done.stdout
 
 
 def prepare() -> None:

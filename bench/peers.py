@@ -14,13 +14,14 @@ PACKAGES = {
     "OpenVINO": "openvino",
     "onnxruntime-genai": "onnxruntime-genai",
 }
+CONVERTERS_NEED = ["sentencepiece"]
 
 
 def install() -> None:
     """Install the newest releases, in a folder of their own."""
     options = ["--quiet", "--no-deps", "--upgrade", "--root-user-action=ignore", "--target", WHEELS]
     pip = [sys.executable, "-m", "pip", "install", *map(str, options)]
-    subprocess.run([*pip, *PACKAGES.values()], check=True, stdout=sys.stderr)
+    subprocess.run([*pip, *PACKAGES.values(), *CONVERTERS_NEED], check=True, stdout=sys.stderr)
 
 
 def versions() -> dict[str, str]:

@@ -30,6 +30,11 @@ Tensor optional_input(const KernelContext& c, int input) {
   return c.has_input(input) ? c.input(input) : Tensor();
 }
 
+MapOp activation_kind(const Attributes& attrs) {
+  const bool is_relu = attrs.has(attr::activation) && attrs[attr::activation] == op::Relu;
+  return is_relu ? MapOp::Relu : activation_of(attrs).op;
+}
+
 void apply_epilogue(KernelContext& c) {
   if (!c.has_input(Bias) && !c.has_input(Residual) && !c.attrs().has(attr::activation)) return;
   Tensor& y = c.output();

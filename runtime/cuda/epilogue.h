@@ -11,6 +11,9 @@ constexpr const char* kSplitEpilogue = "split-epilogue";
 /// An empty Tensor if the input is absent.
 Tensor optional_input(const KernelContext& c, int input);
 
+/// What kind of activation a product has, where Relu is not taken for the clamp that it is.
+MapOp activation_kind(const Attributes& attrs);
+
 /// Applies the node's whole epilogue to its output, in a pass of its own.
 void apply_epilogue(KernelContext& c);
 

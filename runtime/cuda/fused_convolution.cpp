@@ -46,7 +46,7 @@ void conv_kernel(KernelContext& c) {
   const auto& [graph, is_fused] = state_for_shapes<std::pair<DnnGraph::Shared, bool>>(c, [&] {
     const Window window = conv_window(c.attrs(), channels_first(c.input(Left).shape()),
                                       channels_first(c.input(Right).shape()));
-    const MapOp activation = activation_of(c.attrs()).op;
+    const MapOp activation = activation_kind(c.attrs());
     const bool is_relu = activation == MapOp::Relu;
     const DnnGraph::Shared fused = is_relu || activation == MapOp::Copy
                                        ? DnnGraph::convolution(whole, window, is_relu)
@@ -61,7 +61,7 @@ void conv_kernel(KernelContext& c) {
 }
 
 Replacement keep_what_cudnn_applies(Rewriter& b, const NodeRef& node) {
-  if (activation_of(node.attrs()).op == MapOp::Relu) return std::nullopt;
+  if (activation_kind(node.attrs()) == MapOp::Relu) return std::nullopt;
   return split_epilogue(b, node, /*addends_too=*/false);
 }
 

@@ -74,7 +74,7 @@ void multiply(KernelContext& c, bool tf32) {
 bool multiply_with_epilogue(KernelContext& c, bool tf32) {
   const FusedProduct::Operands operands{c.input(Left), c.input(Right), optional_input(c, Bias),
                                         optional_input(c, Residual), c.output()};
-  const MapOp activation = activation_of(c.attrs()).op;
+  const MapOp activation = activation_kind(c.attrs());
   const bool is_plain = activation == MapOp::Copy;
   if ((is_plain ? c.input_count() <= Bias : !FusedProduct::applies(activation)) ||
       !is_single_product(operands.a.rank(), operands.b.rank(), c.attrs()) || operands.a.size() == 0)
@@ -87,7 +87,7 @@ bool multiply_with_epilogue(KernelContext& c, bool tf32) {
 Replacement keep_what_cublas_applies(Rewriter& b, const NodeRef& node, bool tf32) {
   if (!is_single_product(node.input(Left).rank(), node.input(Right).rank(), node.attrs()))
     return split_epilogue(b, node, /*addends_too=*/true);
-  if (tf32 && FusedProduct::applies(activation_of(node.attrs()).op)) return std::nullopt;
+  if (tf32 && FusedProduct::applies(activation_kind(node.attrs()))) return std::nullopt;
   return split_epilogue(b, node, /*addends_too=*/false);
 }
 

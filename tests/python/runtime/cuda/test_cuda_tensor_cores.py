@@ -71,6 +71,7 @@ def test_convolutions_stay_channels_last_with_their_epilogues(s, b, precision, g
     ops = [op for op, _ in steps(s, y, precision)]
     assert (ops.count("cuda.Conv"), ops.count("Transpose")) == (3, 2)
     assert not {"Relu", "Add"} & set(ops)
+    assert ops.count("fused.Elementwise") == 1  # the sigmoid
 
 
 @pytest.mark.parametrize("mask", [None, "causal", "padding", "empty row", "bias"])
