@@ -21,9 +21,14 @@ constexpr bool kHasVnni = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3_DL;
 template <class T>
 using FullOf = hn::Vec<hn::Repartition<T, Tag>>;
 
+// GCC's intrinsics convert the sums' type, for which it carries a second copy through a loop.
+
 HWY_INLINE VecOf<int32_t> add_quads(FullOf<uint8_t> a, FullOf<int8_t> b, VecOf<int32_t> sums) {
 #if HWY_TARGET == HWY_AVX2
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(a.raw), "x"(b.raw));
+  return sums;
+#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
   return sums;
 #else
   return hn::SumOfMulQuadAccumulate(kIntTag, a, b, sums);
@@ -33,6 +38,9 @@ HWY_INLINE VecOf<int32_t> add_quads(FullOf<uint8_t> a, FullOf<int8_t> b, VecOf<i
 HWY_INLINE VecOf<int32_t> add_pairs(FullOf<int16_t> a, FullOf<int16_t> b, VecOf<int32_t> sums) {
 #if HWY_TARGET == HWY_AVX2
   asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums.raw) : "x"(a.raw), "x"(b.raw));
+  return sums;
+#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
   return sums;
 #else
   VecOf<int32_t> odd_sums = hn::Zero(kIntTag);

@@ -235,6 +235,7 @@ struct Math : LaneMath<int16_t, int16_t, int32_t> {
     return hn::Add(sums, hn::WidenMulPairwiseAdd(kIntTag, a, b));
   }
 
+  static constexpr bool kHasShallowSteps = false;
   static int64_t lane_rows(const Step& step) { return step.depth / 2; }
 
   template <int TileRows, int Vectors>

@@ -31,44 +31,74 @@ struct RowTerms {
   float per_zero;
 };
 
+// Combines each of `Count` vectors into kLanes / Count neighbouring lanes of one.
+template <int Count, class Combine>
+HWY_INLINE Ints folded(const Ints* vectors, Combine combine) {
+  if constexpr (Count == 1) {
+    return vectors[0];
+  } else {
+    const Ints low = folded<Count / 2>(vectors, combine);
+    const Ints high = folded<Count / 2>(vectors + Count / 2, combine);
+    return combine(hn::ConcatEven(kIntTag, high, low), hn::ConcatOdd(kIntTag, high, low));
+  }
+}
+
+// Up to kLanes blocks, so that each has a lane for its range and its sum.
+template <int Bits>
+HWY_INLINE bool prepare_blocks(const float* x, int64_t count, const Step step, std::byte* to) {
+  constexpr float kGreatest = 127, kLeastRange = 1e-30f;
+  const int64_t block = step.depth, blocks = pieces_for(count, block);
+  Ints parts[kLanes];
+  // Sizes are in the order of their bits, with infinity and NaN last.
+  for (int64_t i = 0; i < kLanes; ++i) {
+    Ints top = hn::BitCast(kIntTag, splat(kLeastRange));
+    const int64_t terms = std::clamp<int64_t>(count - i * block, 0, block);
+    for_each_vector(terms, [&](int64_t j, int64_t lanes) HWY_ATTR {
+      top = hn::Max(top, hn::BitCast(kIntTag, hn::Abs(load(x + i * block + j, lanes))));
+    });
+    parts[i] = top;
+  }
+  const Vec ranges = hn::BitCast(kTag, folded<kLanes>(parts, [](Ints a, Ints b) HWY_ATTR { return hn::Max(a, b); }));
+  if (!hn::AllTrue(kTag, hn::Lt(ranges, splat(INFINITY)))) return false;
+  float factors[kLanes], scales[kLanes];
+  store(hn::Div(splat(kGreatest), ranges), factors);
+  store(hn::Div(ranges, splat(kGreatest)), scales);
+
+  for (int64_t i = 0; i < blocks; ++i) {
+    auto* bytes = reinterpret_cast<int8_t*>(to + i * step.row_bytes);
+    const int64_t terms = std::min(block, count - i * block);
+    if (terms < block) std::fill_n(bytes, block, 0);
+    const Vec factor = splat(factors[i]);
+    Ints sum = hn::Zero(kIntTag);
+    for_each_vector(terms, [&](int64_t j, int64_t lanes) HWY_ATTR {
+      const Ints whole = nearest_integers(load(x + i * block + j, lanes), factor);
+      store(hn::DemoteTo(hn::Rebind<int8_t, Tag>(), whole), bytes + j);
+      sum = hn::Add(sum, whole);
+    });
+    parts[i] = sum;
+  }
+  int32_t sums[kLanes];
+  store(folded<kLanes>(parts, [](Ints a, Ints b) HWY_ATTR { return hn::Add(a, b); }), sums);
+  for (int64_t i = 0; i < blocks; ++i) {
+    auto* terms = reinterpret_cast<RowTerms*>(to + i * step.row_bytes + block);
+    terms->scale = scales[i];
+    terms->start = -sums[i] * (1 << (Bits - 1));
+    terms->per_zero = static_cast<float>(-sums[i]);
+  }
+  return true;
+}
+
 // Declines what is not finite.
 template <int Bits>
 bool prepare_rows(const MatrixView& a, int64_t rows, int64_t depth, const Step& step,
                   std::byte* result, int64_t stride) {
-  // A few blocks at a time, so that no block waits for its own division.
-  constexpr int64_t kAtOnce = 16;
-  constexpr float kGreatest = 127, kLeastRange = 1e-30f;
   if (a.column_stride != 1) return false;
-  const int64_t block = step.depth, row_bytes = step.row_bytes;
+  const int64_t at_once = kLanes * step.depth;
   for (int64_t row = 0; row < rows; ++row) {
-    const float* x = a.at<float>(row, 0);
     std::byte* to = result + row * stride;
-    for (int64_t first = 0; first < depth; first += kAtOnce * block) {
-      const int64_t end = std::min(depth, first + kAtOnce * block);
-      float ranges[kAtOnce];
-      for (int64_t k = first, i = 0; k < end; k += block, ++i) {
-        // Sizes are in the order of their bits, with infinity and NaN last.
-        Ints top = hn::BitCast(kIntTag, splat(kLeastRange));
-        for_each_vector(std::min(block, end - k), [&](int64_t j, int64_t lanes) HWY_ATTR {
-          top = hn::Max(top, hn::BitCast(kIntTag, hn::Abs(load(x + k + j, lanes))));
-        });
-        ranges[i] = std::bit_cast<float>(hn::ReduceMax(kIntTag, top));
-      }
-      for (int64_t k = first, i = 0; k < end; k += block, ++i, to += row_bytes) {
-        if (!(ranges[i] < INFINITY)) return false;
-        if (end - k < block) std::fill_n(to, block, std::byte{});
-        const Vec factor = splat(kGreatest / ranges[i]);
-        Ints sums = hn::Zero(kIntTag);
-        for_each_vector(std::min(block, end - k), [&](int64_t j, int64_t lanes) HWY_ATTR {
-          const Ints whole = nearest_integers(load(x + k + j, lanes), factor);
-          store(hn::DemoteTo(hn::Rebind<int8_t, Tag>(), whole), reinterpret_cast<int8_t*>(to) + j);
-          sums = hn::Add(sums, whole);
-        });
-        const int32_t sum = hn::ReduceSum(kIntTag, sums);
-        const RowTerms terms{ranges[i] / kGreatest, -sum * (1 << (Bits - 1)),
-                             static_cast<float>(-sum)};
-        hwy::CopyBytes<sizeof(terms)>(&terms, to + block);
-      }
+    for (int64_t k = 0; k < depth; k += at_once, to += kLanes * step.row_bytes) {
+      if (!prepare_blocks<Bits>(a.at<float>(row, k), std::min(at_once, depth - k), step, to))
+        return false;
     }
   }
   return true;
@@ -76,8 +106,10 @@ bool prepare_rows(const MatrixView& a, int64_t rows, int64_t depth, const Step& 
 
 // With `HasQuads`, one instruction adds four products of bytes to 32 bits. Without, it adds two in
 // 16 bits: then weights are taken 4 bits at a time, and eight such pairs cannot overflow.
-template <int Bits, bool HasQuads>
+// A `BlockSize` other than 0 is the step's depth.
+template <int Bits, bool HasQuads, int BlockSize>
 struct Math {
+  static constexpr bool kHasShallowSteps = true;
   static int64_t lane_rows(const Step& step) { return step.depth * Bits / 32; }
 
   enum Part { Whole, LowHalves, HighHalves };
@@ -109,7 +141,8 @@ struct Math {
         keep_in_register(sums[i][v]);
       }
     }
-    asm volatile("" ::: "memory");  // the other halves are loaded again, for want of registers
+    // The other halves are loaded again, for want of registers.
+    if constexpr (!ScaledTile<Rows, Vectors>::kHoldsTotals) asm volatile("" ::: "memory");
   }
 
   // Adds so many rows of lanes of the block, from the `first` on, to the totals. Of 8-bit weights,
@@ -118,7 +151,7 @@ struct Math {
   static HWY_INLINE void add_run(ScaledTile<Rows, Vectors>& tile, int64_t first, int64_t count) {
     const PackedBlock block(tile.b, tile.step, tile.width);
     const bool is_first = first == 0 && kPart != HighHalves;
-    const int64_t terms = tile.step.depth;
+    const int64_t terms = BlockSize ? BlockSize : tile.step.depth;
     const auto start = [&](int i) HWY_ATTR {
       return tile.template broadcast<int32_t>(i, terms + offsetof(RowTerms, start));
     };
@@ -129,14 +162,21 @@ struct Math {
       for (int v = 0; v < Vectors; ++v) sums[i][v] = HasQuads ? start(i) : hn::Zero(kIntTag);
     }
     const uint32_t* lanes = block.lanes + first * tile.width + tile.column;
-    int64_t offset = first * (32 / Bits);
-    do {
+    const int64_t offset = first * (32 / Bits);
+    const auto add_lane_row = [&](int64_t row) HWY_ATTR __attribute__((always_inline)) {
       if (kPart != HighHalves) tile.read_ahead();
-      add_products<Bits == 4 ? LowHalves : kPart>(sums, tile, lanes, offset);
-      if (Bits == 4) add_products<HighHalves>(sums, tile, lanes, offset + 4);
-      lanes += tile.width;
-      offset += 32 / Bits;
-    } while (--count);
+      const uint32_t* some = lanes + row * tile.width;
+      add_products<Bits == 4 ? LowHalves : kPart>(sums, tile, some, offset + row * (32 / Bits));
+      if (Bits == 4) add_products<HighHalves>(sums, tile, some, offset + row * 8 + 4);
+    };
+    if constexpr (BlockSize == 32) {
+      PLAIT_UNROLLED
+      for (int row = 0; row < Bits; ++row) add_lane_row(row);
+    } else {
+      int64_t row = 0;
+      do add_lane_row(row);
+      while (++row < count);
+    }
 
     const bool takes_zeros = tile.step.has_zeros && is_first;
     PLAIT_UNROLLED
@@ -157,7 +197,7 @@ struct Math {
   }
 
   template <int Rows, int Vectors>
-  static HWY_INLINE void take_out_zeros(const ScaledTile<Rows, Vectors>& tile,
+  static HWY_INLINE void take_out_zeros(ScaledTile<Rows, Vectors>& tile,
                                         const PackedBlock& block) {
     const int64_t terms = tile.step.depth;
     Vec factors[Rows];
@@ -181,6 +221,8 @@ struct Math {
     const int64_t count = static_cast<uint64_t>(tile.step.depth) / (32 / Bits);
     if constexpr (HasQuads) {
       add_run<Whole>(tile, 0, count);
+    } else if constexpr (BlockSize == 32 && Bits == 4) {
+ add_run<LowHalves>(tile, 0, count);
     } else {
       for (int64_t first = 0; first < count; first += Bits) {  // 32 terms
         add_run<LowHalves>(tile, first, std::min<int64_t>(Bits, count - first));
@@ -189,6 +231,15 @@ struct Math {
     }
   }
 };
+
+// The usual block is so shallow that a loop over it costs a third of the time.
+template <int Bits, bool HasQuads>
+void multiply_blocks(const PanelProduct& p) {
+  if constexpr (Bits == 4) {
+    if (p.step->depth == 32) return multiply_scaled_rows<Math<Bits, HasQuads, 32>>(p);
+  }
+  multiply_scaled_rows<Math<Bits, HasQuads, 0>>(p);
+}
 
 template <int Bits>
 const WeightFormat& float_rows_format() {
@@ -209,9 +260,9 @@ WeightFormat make_format() {
     return step;
   };
   format.prepare_rows = prepare_rows<Bits>;
-  format.tile = multiply_scaled_rows<Math<Bits, kHasVnni>>;
+  format.tile = multiply_blocks<Bits, kHasVnni>;
 #if HWY_TARGET == HWY_AVX2
-  if (has_avx_vnni()) format.tile = multiply_scaled_rows<Math<Bits, true>>;
+  if (has_avx_vnni()) format.tile = multiply_blocks<Bits, true>;
 #endif
   format.most_tile_rows = INT64_MAX;
   return format;

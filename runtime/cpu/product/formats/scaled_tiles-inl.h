@@ -20,10 +20,12 @@ HWY_INLINE VecOf<int32_t> nearest_integers(Vec x, Vec factor) {
                  hn::BitCast(kIntTag, rounder));
 }
 
-/// What a format's `Math::add_step(tile)` works on. Math also has `lane_rows(step)`: how often
-/// add_step calls read_ahead().
+/// What a format's `Math::add_step(tile)` works on. Math also has kHasShallowSteps, and `lane_rows(step)`: how often add_step calls read_ahead().
 template <int Rows, int Vectors>
 struct ScaledTile {
+  /// Whether the registers hold the totals beside the sums.
+  static constexpr bool kHoldsTotals = 2 * Rows * Vectors <= kTileRows * kPanelVectors;
+
   /// Few rows use the weights up faster than they come, and so ask for every line of the cache.
   HWY_INLINE void read_ahead() {
     if constexpr (Rows <= 2) {
@@ -44,9 +46,8 @@ struct ScaledTile {
     return hn::Set(hn::Rebind<T, Tag>(), lane);
   }
 
-  HWY_INLINE void add(int i, int v, Vec sum, Vec column_scale, Vec row_scale) const {
-    float* total = totals + (i * Vectors + v) * kLanes;
-    store(hn::MulAdd(hn::Mul(sum, column_scale), row_scale, load(total)), total);
+  HWY_INLINE void add(int i, int v, Vec sum, Vec column_scale, Vec row_scale) {
+    totals[i][v] = hn::MulAdd(hn::Mul(sum, column_scale), row_scale, totals[i][v]);
   }
 
   Step step;
@@ -57,7 +58,7 @@ struct ScaledTile {
   /// The panel's columns, and the tile's first among them.
   int64_t width, column;
   Prefetcher prefetcher;
-  float* totals;
+  Vec (&totals)[Rows][Vectors];
 };
 
 // The rows from `begin` on, in as many whole tiles as there are. Returns the first row that is
@@ -65,7 +66,7 @@ struct ScaledTile {
 template <class Math, int Rows, int Vectors>
 HWY_NOINLINE int64_t multiply_scaled_tiles(const PanelProduct& p, int64_t begin, int64_t width,
                                            int64_t column, Prefetcher& prefetcher) {
-  HWY_ALIGN float totals[Rows * Vectors * kLanes];
+  Vec totals[Rows][Vectors];
   ScaledTile<Rows, Vectors> tile{.step = *p.step,
                                  .width = width,
                                  .column = column,
@@ -80,7 +81,7 @@ HWY_NOINLINE int64_t multiply_scaled_tiles(const PanelProduct& p, int64_t begin,
       tile.a[i] = p.a_rows[row + i];
       PLAIT_UNROLLED
       for (int v = 0; v < Vectors; ++v) {
-        store(hn::Zero(kTag), totals + (i * Vectors + v) * kLanes);
+        totals[i][v] = hn::Zero(kTag);
         __builtin_prefetch(first_read + (row + i) * p.sums_stride + v * kLanes);
       }
     }
@@ -89,14 +90,14 @@ HWY_NOINLINE int64_t multiply_scaled_tiles(const PanelProduct& p, int64_t begin,
       tile.at = p.segment_offsets[segment];
       for (int64_t s = 0; s < steps; ++s, tile.at += tile.step.row_bytes, tile.b += b_stride) {
         Math::add_step(tile);
-        asm volatile("" : "+m"(totals));  // or they would compete with the sums for registers
+        if constexpr (!ScaledTile<Rows, Vectors>::kHoldsTotals) asm volatile("" : "+m"(totals));
       }
     }
     Vec sums[Rows][Vectors];
     PLAIT_UNROLLED
     for (int i = 0; i < Rows; ++i) {
       PLAIT_UNROLLED
-      for (int v = 0; v < Vectors; ++v) sums[i][v] = load(totals + (i * Vectors + v) * kLanes);
+      for (int v = 0; v < Vectors; ++v) sums[i][v] = totals[i][v];
     }
     if (p.columns >= Vectors * kLanes) {
       finish_tile<float>(sums, p, row, kLanes);
@@ -112,7 +113,7 @@ HWY_NOINLINE int64_t multiply_scaled_tiles(const PanelProduct& p, int64_t begin,
 template <class Math, int Vectors>
 void multiply_scaled_columns(PanelProduct p, int64_t width, int64_t column, Prefetcher ahead) {
   constexpr int64_t kColumns = Vectors * kLanes;
-  if (width - column >= kColumns) {
+  while (width - column >= kColumns) {
     int64_t row = 0;
     if (p.rows >= 6) row = multiply_scaled_tiles<Math, 6, Vectors>(p, row, width, column, ahead);
     if (p.rows - row >= 4)
@@ -136,8 +137,12 @@ void multiply_scaled_rows(const PanelProduct& p) {
   const int64_t tiles = pieces_for(p.rows, kTileRows), lane_rows = Math::lane_rows(*p.step);
   // Several tiles bring the next panel in between them. One runs ahead of itself.
   const std::byte* ahead = tiles > 1 && p.upcoming ? p.upcoming : p.b + kReadAhead;
-  multiply_scaled_columns<Math, kPanelVectors>(p, pieces_for(p.columns, kLanes) * kLanes, 0,
-                                               {ahead, p.b_stride / (lane_rows * tiles)});
+  const int64_t width = pieces_for(p.columns, kLanes) * kLanes, pace = p.b_stride / (lane_rows * tiles);
+  // Shallow steps add to the totals so often that those need registers, which halves the tile.
+  if constexpr (Math::kHasShallowSteps && kPanelVectors >= 4) {
+    if (p.rows > 2) return multiply_scaled_columns<Math, kPanelVectors / 2>(p, width, 0, {ahead, pace / 2 + 1});
+  }
+  multiply_scaled_columns<Math, kPanelVectors>(p, width, 0, {ahead, pace});
 }
 
 }  // namespace plait::cpu::simd::HWY_NAMESPACE

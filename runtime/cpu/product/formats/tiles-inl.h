@@ -66,7 +66,7 @@ struct LaneMath {
 // Without this, the compiler regroups sums of integers over several steps, and runs out of
 // registers.
 HWY_INLINE void keep_in_register([[maybe_unused]] VecOf<int32_t>& sum) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   asm volatile("" : "+v"(sum.raw));
 #endif
 }
