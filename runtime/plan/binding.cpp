@@ -5,6 +5,7 @@
 #include "builder/inference.h"
 #include "ir/storage.h"
 #include "ir/survey.h"
+#include "patterns/node_table.h"
 #include "runtime/plan/arena_layout.h"
 
 namespace plait {
@@ -61,6 +62,7 @@ class Binder {
     }
     binding_.steps.reserve(plan_.steps.size());
     for (int time = 0; time < std::ssize(plan_.steps); ++time) bind_step(time);
+    if (!binding_.growth.empty()) find_models();
     place_buffers();
     list_releases();
     const auto recordable = [&](const BoundStep& bound) { return is_recordable(bound); };
@@ -117,6 +119,25 @@ class Binder {
       may_own_[slot] = !placed;
     }
     if (bound.mode == Placed) assign_buffers(bound, time);
+  }
+
+  void find_models() {
+    constexpr size_t kMostModels = 32;
+    std::vector<std::pair<Node, const BoundStep*>> models;
+    for (BoundStep& bound : binding_.steps) {
+      if (bound.mode != BoundStep::Mode::Open || bound.step->node.op->has_bodies()) continue;
+      // A shape rule may read the values of fixed inputs, so those must be the very same.
+      Node form = bound.step->node;
+      for (ValueId& slot : form.inputs) {
+        if (slot != kAbsent && !binding_.is_fixed[slot]) slot = plan_.slot_count;
+      }
+      const auto is_same = [&](const auto& model) { return are_equal(model.first, form); };
+      if (const auto found = std::ranges::find_if(models, is_same); found != models.end()) {
+        bound.model = found->second;
+      } else if (models.size() < kMostModels) {
+        models.emplace_back(std::move(form), &bound);
+      }
+    }
   }
 
   // What is computed elsewhere than at the back end's home, where the arena lies, is left open.

@@ -52,6 +52,9 @@ struct BoundStep {
   std::vector<Fact> latest = {};
   Ints latest_key = {};
   bool needs_values = false;
+  /// An earlier step that is the same but for its inputs, as in another layer. If those have the
+  /// same shapes too, its answer and its kernel's state serve here.
+  const BoundStep* model = nullptr;
 };
 
 /// Belongs to one run at a time.

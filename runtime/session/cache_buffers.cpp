@@ -23,6 +23,8 @@ std::shared_ptr<void> map_pages(size_t capacity, size_t used) {
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (data == MAP_FAILED) return nullptr;
   madvise(data, used, MADV_HUGEPAGE);
+  constexpr int kPopulateWrite = 23;  // faults the pages in at once, from Linux 5.14 on
+  madvise(data, used, kPopulateWrite);
   return counted({data, [capacity](void* pages) { munmap(pages, capacity); }}, used);
 }
 

@@ -209,7 +209,11 @@ void attend_by_spans(const KernelContext& c, const Layout& layout) {
         simd::visible_to_any(layout.gather(c, group, {0, count}, &queries[group * count]));
     most_keys = std::max(most_keys, visible[group].size());
   }
-  const int64_t spans = pieces_for(most_keys, simd::kKeysInSpan), items = groups * spans;
+  // The threads then get whole spans.
+  const int64_t least_spans = pieces_for(most_keys, simd::kKeysInSpan), threads = thread_limit();
+  const int64_t spans = least_spans > threads ? pieces_for(least_spans, threads) * threads : least_spans;
+  const int64_t items = groups * spans;
+  if (items == 0) return;
   const int64_t size = simd::partial_size(layout.settings().value_depth);
   auto* partials = static_cast<float*>(c.scratch(items * count * size * sizeof(float)));
 
@@ -223,13 +227,30 @@ void attend_by_spans(const KernelContext& c, const Layout& layout) {
     const Range keys = nth(span, spans, visible[group].size());
     return Item{group, span, {first + keys.begin, first + keys.end}};
   };
+  // Memory comes fastest in the order in which it lies. So of heads that are side by side, each
+  // takes its share of all that they need for their next span.
+  const simd::Attention first = layout.attention(c, 0);
+  const bool is_side_by_side = heads > 1 && first.k.row_stride == heads * first.depth;
+  const int64_t lead = is_side_by_side ? heads : 1;
+  const auto memory_of = [&](int64_t index) {
+    const Item item = item_at(index);
+    const int64_t part = index % lead;
+    const simd::Attention a = layout.attention(c, item.group - part);
+    const auto rows_of = [&](const MatrixView& x, int64_t depth) -> std::span<const float> {
+      if (x.column_stride != 1 || x.row_stride != lead * depth) return {};
+      const size_t length = item.keys.size() * depth;
+      return {x.at<float>(item.keys.begin, 0) + part * length, length};
+    };
+    return simd::Upcoming{rows_of(a.k, a.depth), rows_of(a.v, a.value_depth)};
+  };
   parallel_for(items, layout.cost(count, most_keys / spans), [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin - begin % lead; index < std::min(end, begin + lead); ++index)
+      std::ranges::for_each(memory_of(index), simd::read_ahead);
     for (int64_t index = begin; index < end; ++index) {
-      const Item item = item_at(index), next = item_at(std::min(index + 1, end - 1));
-      const float* upcoming = layout.attention(c, next.group).k.at<float>(next.keys.begin, 0);
+      const Item item = item_at(index);
       simd::attend_span(layout.attention(c, item.group),
                         std::span(queries).subspan(item.group * count, count), item.keys,
-                        index + 1 < end ? upcoming : nullptr,
+                        index + lead < end ? memory_of(index + lead) : simd::Upcoming{},
                         partials + (item.group * spans + item.span) * count * size);
     }
   });

@@ -2,6 +2,7 @@
 // values, and reads those where they lie. ops/nn/fused_attention.h has the formulas.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <span>
@@ -59,9 +60,14 @@ constexpr int64_t kMostFewQueries = 16, kKeysInSpan = 64;
 constexpr int64_t partial_size(int64_t value_depth) {
   return (value_depth + 2 + 15) / 16 * 16;
 }
-/// `upcoming` is null, or the first key of the next span, to be read ahead.
+/// Keys and values that are needed next.
+using Upcoming = std::array<std::span<const float>, 2>;
+constexpr size_t kFloatsInLine = 16;
+inline void read_ahead(std::span<const float> floats) {
+  for (size_t i = 0; i < floats.size(); i += kFloatsInLine) __builtin_prefetch(&floats[i], 0, 2);
+}
 void attend_span(const Attention& a, std::span<const Query> queries, Range keys,
-                 const float* upcoming, float* partials);
+                 const Upcoming& upcoming, float* partials);
 /// The query's partial results are `stride` floats apart.
 void merge_spans(const Attention& a, const Query& query, const float* partials, int64_t stride,
                  int64_t count);

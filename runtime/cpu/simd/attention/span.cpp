@@ -15,8 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace plait::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kFloatsInLine = 16;
-
 // The sums of neighbouring lanes: first those of x, and then those of y.
 HWY_INLINE Vec fold(Vec x, Vec y) {
   return hn::Add(hn::ConcatEven(kTag, y, x), hn::ConcatOdd(kTag, y, x));
@@ -55,30 +53,47 @@ HWY_INLINE Vec dots(const float* x, const float* rows, int64_t stride, int64_t f
   }
 }
 
-// Rows to bring into the cache, a few at a time.
-struct ReadAhead {
-  const float* data;
-  int64_t stride, length;
+// Asks for the upcoming memory in equal shares, so that it comes while the span is worked on.
+class ReadAhead {
+ public:
+  ReadAhead(const Upcoming& upcoming, int64_t shares) : left_(upcoming), shares_(shares) {}
 
-  HWY_INLINE void rows(int64_t begin, int64_t end) const {
-    for (int64_t row = begin; data && row < end; ++row) {
-      for (int64_t i = 0; i < length; i += kFloatsInLine)
-        __builtin_prefetch(data + row * stride + i, 0, 2);
+  HWY_INLINE void share() {
+    if (shares_ == 0) return;
+    for (std::span<const float>& floats : left_) {
+      const size_t count = std::min(floats.size(), (floats.size() / shares_ + kFloatsInLine - 1) & -kFloatsInLine);
+      read_ahead(floats.first(count));
+      floats = floats.subspan(count);
     }
+    --shares_;
   }
+
+ private:
+  Upcoming left_;
+  int64_t shares_;
 };
 
-// The product p, but with `b` in either layout. While dot products run, the rows of `ahead` that
-// have the numbers of b's columns are read.
-void multiply_few(SmallProduct p, const MatrixView& b, std::initializer_list<ReadAhead> ahead) {
+// The product p, but with `b` in either layout. It takes a share for each vector of keys, and with
+// dot products for each row too.
+void multiply_few(SmallProduct p, const MatrixView& b, ReadAhead& ahead) {
   p.b = b.at<float>(0, 0);
   p.b_stride = b.row_stride;
-  if (b.column_stride == 1) return multiply_small(p);
+  if (b.column_stride == 1) {
+    int64_t done = 0;
+    do {
+      SmallProduct part = p;
+      part.depth = std::min<int64_t>(kLanes, p.depth - done);
+      part.a = p.a.from(0, done);
+      part.b += done * p.b_stride;
+      part.adds = done > 0;
+      ahead.share();
+      multiply_small(part);
+    } while ((done += kLanes) < p.depth);
+    return;
+  }
   for_each_vector(p.columns, [&](int64_t first, int64_t lanes) HWY_ATTR {
-    const int64_t share = (lanes + p.rows - 1) / p.rows;
     for (int64_t i = 0; i < p.rows; ++i) {
-      for (const ReadAhead& next : ahead)
-        next.rows(first + i * share, first + std::min(lanes, (i + 1) * share));
+      ahead.share();
       store(dots<kLanes>(p.a.at<float>(i, 0), p.b, b.column_stride, first, p.columns - 1, p.depth),
             p.c + i * p.c_stride + first, lanes);
     }
@@ -116,7 +131,7 @@ void exponentiate(const Attention& a, const Query& query, Range keys, float* sco
 
 // A partial result is the weighted sum of the values, the greatest score, and the total weight.
 void attend_span(const Attention& a, std::span<const Query> queries, Range keys,
-                 const float* upcoming, float* partials) {
+                 const Upcoming& upcoming, float* partials) {
   static thread_local ThreadMemory memory;
   const int64_t count = std::ssize(queries), size = partial_size(a.value_depth);
   const auto sees_any = [&](const Query& query) { return sees_above(a, query, keys, -INFINITY); };
@@ -124,18 +139,15 @@ void attend_span(const Attention& a, std::span<const Query> queries, Range keys,
 
   float *scores = memory.floats(count * (kKeysInSpan + a.depth)), *q = scores + count * kKeysInSpan;
   for (int64_t i = 0; i < count; ++i) copy_scaled(a, queries[i], q + i * a.depth);
-  const MatrixView values = a.v.from(keys.begin, 0);
-  const float* value_rows = values.column_stride == 1 ? values.at<float>(0, 0) : nullptr;
-  multiply_few(
-      {count, keys.size(), a.depth, {q, a.depth, 1}, nullptr, 0, scores, kKeysInSpan},
-      a.k.from(keys.begin, 0).transposed(),
-      {{value_rows, values.row_stride, a.value_depth}, {upcoming, a.k.row_stride, a.depth}});
+  ReadAhead ahead(upcoming, (count + 1) * ((keys.size() + kLanes - 1) / kLanes));
+  multiply_few({count, keys.size(), a.depth, {q, a.depth, 1}, nullptr, 0, scores, kKeysInSpan},
+               a.k.from(keys.begin, 0).transposed(), ahead);
   for (int64_t i = 0; i < count; ++i)
     exponentiate(a, queries[i], keys, scores + i * kKeysInSpan,
                  partials + i * size + a.value_depth);
   multiply_few(
       {count, a.value_depth, keys.size(), {scores, kKeysInSpan, 1}, nullptr, 0, partials, size},
-      values, {});
+      a.v.from(keys.begin, 0), ahead);
 }
 
 void merge_spans(const Attention& a, const Query& query, const float* partials, int64_t stride,
@@ -168,7 +180,7 @@ HWY_AFTER_NAMESPACE();
 namespace plait::cpu::simd {
 PLAIT_DISPATCH(void, attend_span,
                (const Attention& a, std::span<const Query> queries, Range keys,
-                const float* upcoming, float* partials),
+                const Upcoming& upcoming, float* partials),
                (a, queries, keys, upcoming, partials))
 PLAIT_DISPATCH(void, merge_spans,
                (const Attention& a, const Query& query, const float* partials, int64_t stride,
