@@ -81,24 +81,27 @@ void add_filter_row(const ResizeSettings& s, const ResizedAxis& a, double centre
   for (size_t i = first; i < entries.size(); ++i) entries[i].weight /= total;
 }
 
-// Views x and y as [outer, size along the axis, inner], and calls body(x, y, inner) on each slab.
+// Views x and y as [outer, size along the axis, inner], and calls body(x, y, inner, first, last) on
+// each slab, or on the rows of it from `first` to `last` that one thread has. y points at the first.
 template <class T, class F>
 void for_each_slab(const Resampling& matrix, const Tensor& x, Tensor& y, const F& body) {
   const std::span<const int64_t> shape = y.shape();
-  const int64_t inner = product(shape.subspan(matrix.axis + 1));
-  const int64_t cost = std::ssize(matrix.entries) * inner;
-  parallel_for(product(shape.first(matrix.axis)), cost, [&](int64_t begin, int64_t end) {
-    for (int64_t slab = begin; slab < end; ++slab) {
+  const int64_t inner = product(shape.subspan(matrix.axis + 1)), rows = matrix.outputs();
+  const int64_t cost = std::ssize(matrix.entries) / std::max<int64_t>(rows, 1) * inner + 1;
+  parallel_for(product(shape.first(matrix.axis + 1)), cost, [&](int64_t begin, int64_t end) {
+    for (int64_t slab = begin / rows; slab * rows < end; ++slab) {
+      const int64_t first = std::max(begin, slab * rows), last = std::min(end, (slab + 1) * rows);
       body(static_cast<const T*>(x.raw()) + slab * matrix.inputs * inner,
-           static_cast<T*>(y.raw()) + slab * matrix.outputs() * inner, inner);
+           static_cast<T*>(y.raw()) + first * inner, inner, first - slab * rows, last - slab * rows);
     }
   });
 }
 
 template <class T>
-void interpolate_slab(const Resampling& matrix, const T* x, T* y, int64_t inner) {
-  const Resampling::Entry* entry = matrix.entries.data();
-  for (int64_t i = 0; i < matrix.outputs(); ++i, y += inner) {
+void interpolate_slab(const Resampling& matrix, const T* x, T* y, int64_t inner, int64_t first,
+                      int64_t last) {
+  const Resampling::Entry* entry = matrix.entries.data() + matrix.starts[first];
+  for (int64_t i = first; i < last; ++i, y += inner) {
     const Resampling::Entry* row_end = matrix.entries.data() + matrix.starts[i + 1];
     if (inner == 1) {
       T sum = 0;
@@ -106,10 +109,19 @@ void interpolate_slab(const Resampling& matrix, const T* x, T* y, int64_t inner)
       *y = sum;
       continue;
     }
-    std::fill_n(y, inner, T(0));
+    if (row_end - entry >= 2) {
+      const T *a = x + entry[0].source * inner, *b = x + entry[1].source * inner;
+      const auto of_a = static_cast<T>(entry[0].weight), of_b = static_cast<T>(entry[1].weight);
+#pragma omp simd
+      for (int64_t j = 0; j < inner; ++j) y[j] = of_a * a[j] + of_b * b[j];
+      entry += 2;
+    } else {
+      std::fill_n(y, inner, T(0));
+    }
     for (; entry != row_end; ++entry) {
       const auto weight = static_cast<T>(entry->weight);
       const T* source = x + entry->source * inner;
+#pragma omp simd
       for (int64_t j = 0; j < inner; ++j) y[j] += weight * source[j];
     }
   }
@@ -171,9 +183,7 @@ Resampling Resampling::transposed() const {
 
 void interpolate(const Resampling& matrix, const Tensor& x, Tensor& y) {
   dispatch_float(y.dtype(), [&]<class T>() {
-    for_each_slab<T>(matrix, x, y, [&](const T* from, T* to, int64_t inner) {
-      interpolate_slab(matrix, from, to, inner);
-    });
+    for_each_slab<T>(matrix, x, y, [&](auto... slab) { interpolate_slab<T>(matrix, slab...); });
   });
 }
 
@@ -185,11 +195,12 @@ void copy_nearest(const Resampling& matrix, const Tensor& x, Tensor& y) {
       sources[i] = matrix.entries[matrix.starts[i]].source;
   }
   dispatch_size(y.dtype(), [&]<class T>() {
-    for_each_slab<T>(matrix, x, y, [&](const T* from, T* to, int64_t inner) {
+    for_each_slab<T>(matrix, x, y, [&](const T* from, T* to, int64_t inner, int64_t first, int64_t last) {
+      const std::span some(sources.data() + first, sources.data() + last);
       if (inner == 1) {
-        for (const int64_t source : sources) *to++ = from[source];
+        for (const int64_t source : some) *to++ = from[source];
       } else {
-        for (const int64_t source : sources) to = std::copy_n(from + source * inner, inner, to);
+        for (const int64_t source : some) to = std::copy_n(from + source * inner, inner, to);
       }
     });
   });

@@ -103,6 +103,15 @@ Replacement move_past_sum_to_shape(Rewriter& b, const NodeRef& node) {
   return reshape_to(b, to_channels_first(b, sum), like.shape());
 }
 
+// Between an image and a sequence of its pixels, as vision transformers go to and fro.
+Replacement move_past_reshape(Rewriter& b, const NodeRef& node) {
+  const Value x = node.input(0), y = node.output();
+  if (!comes_from_channels_last(x) || y.rank() < 3 || y.rank() > kLargestImageRank ||
+      y.dim(0) != x.dim(0) || y.dim(1) != x.dim(1) || !output_shape_follows_from_inputs(node))
+    return std::nullopt;
+  return to_channels_first(b, reshape_to(b, to_channels_last(b, x), channels_last(y.shape())));
+}
+
 Replacement move_past_resize(Rewriter& b, const NodeRef& node) {
   if (!comes_from_channels_last(node.input(0))) return std::nullopt;
   const int rank = node.input(0).rank();
@@ -144,6 +153,7 @@ void add_channels_last_patterns(PatternSet& set) {
   set.push_back({"channels-last", {op::ReduceSum, op::ReduceMean, op::ReduceMax}, with_axes_at(1)});
   set.push_back({"channels-last", {op::Slice, op::Pad}, with_axes_at(3)});
   set.push_back({"channels-last", {op::SumToShape}, move_past_sum_to_shape});
+  set.push_back({"channels-last", {op::Reshape}, move_past_reshape});
   set.push_back({"channels-last", {op::Resize}, move_past_resize});
 }
 

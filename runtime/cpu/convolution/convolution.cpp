@@ -7,6 +7,7 @@
 #include "builder/scope.h"
 #include "patterns/fusion/channels_last.h"
 #include "patterns/fusion/epilogue.h"
+#include "runtime/cpu/convolution/atrous_convolution.h"
 #include "runtime/cpu/convolution/depthwise.h"
 #include "runtime/cpu/convolution/direct_convolution.h"
 #include "runtime/cpu/convolution/integer_depthwise.h"
@@ -65,6 +66,12 @@ Kernel make_conv_kernel(const NodeRef& node, std::vector<bool>& absorbed) {
   if (DepthwiseFilters::suit(w, groups)) return depthwise_kernel(DepthwiseFilters(w), activation);
   if (IntegerDepthwise::suits(w, node.attrs()))
     return integer_depthwise_kernel({w, quantization, node.attrs()}, activation);
+  if (AtrousConvolution::suits(w, node.attrs(), quantization.precision)) {
+    return [activation, atrous = AtrousConvolution(w)](KernelContext& c) {
+      auto* scratch = static_cast<float*>(c.scratch(2 * c.output().size() * sizeof(float)));
+      atrous.run(c.input(Left), channels_last_window(c), scratch, epilogue_of(c, activation));
+    };
+  }
   const DirectConvolution direct(w, groups, quantization);
   Kernel directly = direct_kernel(direct, activation);
   if (!node.attrs().has(attr::winograd)) return directly;

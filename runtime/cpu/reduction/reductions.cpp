@@ -1,5 +1,6 @@
 // Sums of float32 tensors over any axes, as sums of rows and of columns.
 #include <algorithm>
+#include <numeric>
 
 #include "base/parallel.h"
 #include "ir/axes.h"
@@ -22,7 +23,13 @@ std::vector<Pass> plan_passes(const Shape& shape, const std::vector<bool>& reduc
     int64_t count = 1;
     for (; axis > 0 && (reduced[axis - 1] || shape[axis - 1] == 1); --axis)
       count *= shape[axis - 1];
-    if (count != 1) passes.push_back({product(std::span(shape).first(axis)), count, inner});
+    const int64_t outer = product(std::span(shape).first(axis));
+    // Threads that shared a tall matrix by columns would each read what the other has just written.
+    constexpr int64_t kFewestRows = 128;
+    const bool is_tall = outer == 1 && inner > 1 && count >= kFewestRows;
+    const int64_t parts = is_tall ? std::gcd(count, int64_t{16}) : 1;
+    if (parts > 1) passes.push_back({parts, count / parts, inner});
+    if (count != 1) passes.push_back({outer, parts > 1 ? parts : count, inner});
     if (axis > 0) inner *= shape[--axis];
   }
   return passes;

@@ -161,7 +161,7 @@ bool map_vectors(const MapFunction& f, const Loop& loop) {
       PLAIT_MAP(Clamp, (Vec x), at_most(at_least(x, alpha), beta));
       PLAIT_MAP(LeakyRelu, (Vec x), hn::IfThenElse(hn::Gt(x, zero), x, hn::Mul(x, alpha)));
       PLAIT_MAP(HardSigmoid, (Vec x), hard_sigmoid(x, alpha, beta));
-      PLAIT_MAP(Swish, (Vec x), hn::Mul(x, sigmoid(hn::Mul(x, alpha))));
+      PLAIT_MAP(Swish, (Vec x), times_sigmoid(x, hn::Mul(x, alpha)));
       PLAIT_MAP(Add, (Vec a, Vec b), hn::Add(a, b));
       PLAIT_MAP(Sub, (Vec a, Vec b), hn::Sub(a, b));
       PLAIT_MAP(Mul, (Vec a, Vec b), hn::Mul(a, b));

@@ -86,7 +86,7 @@ HWY_INLINE Vec polynomial(Vec x, float highest, Rest... rest) {
 // Adding this rounds a small number to an integer, which is then in the low bits of the sum.
 constexpr float kRounder = 12582912.0f + 127;  // 1.5 * 2^23, and the exponent's bias
 
-/// 2^n, given n + kRounder, for n in [-126, 127]; 0 for n = -127.
+/// 2^n, given n + kRounder, for n in [-126, 127]; 0 for n = -127, and infinity for 128.
 HWY_INLINE Vec power_of_two(Vec shifted) {
   return hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(kIntTag, shifted)));
 }
@@ -119,9 +119,17 @@ HWY_INLINE Vec exp(Vec x) {
   return hn::Mul(hn::Mul(exp_of_remainder(x, n), power_of_two(half)), power_of_two(rest));
 }
 
+/// factor * sigmoid(x). The exponential becomes infinite where the result is below the least normal
+/// number.
+HWY_INLINE Vec times_sigmoid(Vec factor, Vec x) {
+  const Vec t = at_most(at_least(hn::Neg(x), splat(-88.0f)), splat(89.0f));
+  const Vec shifted = hn::MulAdd(t, splat(kLog2E), splat(kRounder));
+  const Vec remainder = exp_of_remainder(t, hn::Sub(shifted, splat(kRounder)));
+  return hn::Div(factor, hn::MulAdd(remainder, power_of_two(shifted), splat(1.0f)));
+}
+
 HWY_INLINE Vec sigmoid(Vec x) {
-  const Vec one = splat(1.0f), e = exp_nonpositive(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Gt(x, hn::Zero(kTag)), one, e), hn::Add(one, e));
+  return times_sigmoid(splat(1.0f), x);
 }
 
 HWY_INLINE Vec tanh(Vec x) {
@@ -168,7 +176,7 @@ constexpr float kGeluLinear = 1.59576912f, kGeluCubic = 0.044715f * kGeluLinear;
 
 /// x * (1 + tanh(u)) / 2 = x * sigmoid(2 * u), with u = sqrt(2 / pi) * (x + 0.044715 * x^3).
 HWY_INLINE Vec gelu_tanh(Vec x) {
-  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), kGeluCubic, kGeluLinear))));
+  return times_sigmoid(x, hn::Mul(x, polynomial(hn::Mul(x, x), kGeluCubic, kGeluLinear)));
 }
 
 }  // namespace plait::cpu::simd::HWY_NAMESPACE

@@ -246,10 +246,34 @@ def test_other_recurrent_layers(op, gates, options, direction, lengths):
     assert g.check(*g.b.op(op, inputs, direction=direction, **options, outputs=2)) == {op: 1}
 
 
+@pytest.mark.parametrize("dilations", [[4, 5], [6, 12], [30, 30]])
+@pytest.mark.parametrize("extra", [[0, 0, 0, 0], [-3, 2, 3, 0]])
+def test_atrous_convolution(dilations, extra):
+    g = Graph()
+    pads = [int(pad) for pad in np.add(dilations * 2, extra)]
+    w = g.b.constant(g.array(20, 130, 3, 3) / 30)
+    y = g.b.conv(g.input(2, 130, 9, 11), w, g.weight(20), dilations=dilations, pads=pads)
+    assert g.check(g.b.relu(y))["cpu.Conv"] == 1
+
+
+def test_pixels_become_tokens_and_back_without_a_transpose():
+    g = Graph()
+    image = g.b.reshape(g.b.transpose(g.input(2, 30, 8), [0, 2, 1]), [2, 8, 5, 6])
+    image = g.b.conv(image, g.weight(8, 1, 3, 3), group=8, pads=[1] * 4)
+    tokens = g.b.transpose(g.b.reshape(image, [2, 8, 30]), [0, 2, 1])
+    assert g.check(tokens) == {"cpu.Conv": 1}
+
+
 @pytest.mark.parametrize("axes", [[0], [1], [3], [0, 2], [1, 2], [0, 1, 3], [0, 1, 2, 3]])
 def test_sums(axes):
     g = Graph()
     g.check(g.b.reduce_sum(g.feed(np.abs(g.array(37, 3, 70, 19))), axes))
+
+
+@pytest.mark.parametrize("side", [13, 14, 56])
+def test_sums_over_the_pixels_of_one_image(side):
+    g = Graph()
+    g.check(g.b.reduce_sum(g.feed(np.abs(g.array(1, side, side, 70))), [1, 2]))
 
 
 def test_a_long_sum_loses_no_precision():
