@@ -150,8 +150,9 @@ def race(name: str, size: str, job: Job, path: Path) -> bool:
         error = float((calls[0]().cpu() - exact).norm() / exact.norm())
         is_right &= error <= TOLERANCES[precision]
         turns = [[seconds(call) for call in calls] for _ in range(3)]
-        ours, eager, compiled = (1e3 * min(times) for times in zip(*turns, strict=True))
-        figures = f"{ours:.3g} | {eager:.3g} | {compiled:.3g} | {eager / ours:.2f} | {compiled / ours:.2f}"
+        ours, eager, compiled = (1e3 * min(each) for each in zip(*turns, strict=True))
+        times = f"{ours:.3g} | {eager:.3g} | {compiled:.3g}"
+        figures = f"{times} | {eager / ours:.2f} | {compiled / ours:.2f}"
         print(f"| {name} | {size} | {precision} | {figures} | {error:.1e} |", flush=True)
     return is_right
 

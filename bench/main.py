@@ -112,6 +112,12 @@ class Bench:
         self.report(names, ["plait recompute", "plait"])
 
 
+def accuracy(_: Bench) -> None:
+    import accuracy
+
+    accuracy.report()
+
+
 def growth(_: Bench) -> None:
     import growth
 
@@ -134,6 +140,7 @@ SECTIONS: dict[str, Callable[[Bench], object]] = {
     "int8": Bench.int8,
     "int16": Bench.int16,
     "bfloat16": Bench.bfloat16,
+    "accuracy": accuracy,
     "training": Bench.training,
     "recomputation": Bench.recomputation,
     "growth": growth,

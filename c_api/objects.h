@@ -73,7 +73,7 @@ struct Fetch {
 };
 
 /// `feeds` has a place for each of the session's inputs.
-void run(const OrtSession& session, const OrtRunOptions* options, std::span<const Tensor> feeds,
+void run(const OrtSession& session, const OrtRunOptions* options, std::span<Tensor> feeds,
          std::span<Fetch> fetches);
 
 /// Why a session cannot run on CUDA; empty if it can.

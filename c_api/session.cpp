@@ -96,6 +96,14 @@ bool is_written_by_run(const Tensor& buffer, std::span<const Tensor> feeds) {
          std::ranges::none_of(feeds, [&](const Tensor& feed) { return overlap(buffer, feed); });
 }
 
+// ONNX Runtime does not check the shape of a scalar input, and clients do feed [1].
+void squeeze_scalars(const std::vector<Port>& inputs, std::span<Tensor> feeds) {
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    const std::optional<Dims>& declared = inputs[i].type.shape;
+    if (declared && declared->empty() && feeds[i].size() == 1) feeds[i] = feeds[i].reshaped({});
+  }
+}
+
 void run_checked(const OrtSession& session, const OrtRunOptions* options,
                  std::span<const Tensor> feeds, std::span<Tensor> results) {
   RunOptions stopping;
@@ -155,8 +163,9 @@ void run_and_report(const OrtSession& session, const OrtRunOptions* options, Cal
 
 }  // namespace
 
-void run(const OrtSession& session, const OrtRunOptions* options, std::span<const Tensor> feeds,
+void run(const OrtSession& session, const OrtRunOptions* options, std::span<Tensor> feeds,
          std::span<Fetch> fetches) {
+  squeeze_scalars(session.session.inputs(), feeds);
   std::vector<Tensor> results(session.outputs.size());
   for (const Fetch& fetch : fetches) {
     if (is_written_by_run(fetch.tensor, feeds)) results[fetch.position] = fetch.tensor;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "autodiff/parameters.h"
 #include "plait/builder.h"

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/memory.h"
+#include "ir/containers.h"
 #include "ir/convert.h"
 #include "ir/device_memory.h"
 #include "ir/dims.h"
@@ -59,35 +60,8 @@ Tensor Tensor::borrow_cuda(DType dtype, Shape shape, const void* data,
   return tensor;
 }
 
-Tensor Tensor::sequence(DType dtype, std::vector<Tensor> items) {
-  auto held = std::make_shared<std::vector<Tensor>>(std::move(items));
-  Tensor sequence;
-  sequence.kind_ = Kind::Sequence;
-  sequence.dtype_ = dtype;
-  sequence.data_ = held.get();
-  sequence.owner_ = std::move(held);
-  return sequence;
-}
-
-Tensor Tensor::map(Tensor keys, Tensor values) {
-  require(keys.rank() == 1 && keys.shape() == values.shape(),
-          "a map needs keys and values of one length, got {} and {}", keys, values);
-  const DType dtype = values.dtype();
-  std::vector<Tensor> items(2);
-  items[0] = std::move(keys);
-  items[1] = std::move(values);
-  Tensor map = sequence(dtype, std::move(items));
-  map.kind_ = Kind::Map;
-  return map;
-}
-
 int64_t Tensor::dim(int axis) const {
   return shape_[normalize_axis(axis, rank())];
-}
-
-const std::vector<Tensor>& Tensor::items() const& {
-  require(kind_ == Kind::Sequence || kind_ == Kind::Map, "{} has no items", *this);
-  return *static_cast<const std::vector<Tensor>*>(data_);
 }
 
 Tensor Tensor::clone() const {
@@ -97,6 +71,8 @@ Tensor Tensor::clone() const {
     copy_elements(*this, copy);
     return copy;
   }
+  if (const MapTable* table = table_of(*this))
+    return maps_of_rows({table->keys.clone(), table->values.clone()});
   std::vector<Tensor> copies;
   for (const Tensor& item : items()) copies.push_back(item.clone());
   Tensor copy = sequence(dtype_, std::move(copies));

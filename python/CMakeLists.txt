@@ -44,6 +44,6 @@ set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} LINK_
 
 # A sanitized module cannot be imported by a plain interpreter, which is how a stub is made.
 if(NOT PLAIT_SANITIZE)
-  nanobind_add_stub(plait_stub MODULE plait._core OUTPUT ${package}/_core.pyi
+  nanobind_add_stub(plait_stub MODULE plait._core OUTPUT ${package}/_core.pyi INCLUDE_PRIVATE
                     PYTHON_PATH ${PROJECT_BINARY_DIR}/python DEPENDS _core)
 endif()

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/containers.h"
 #include "ir/storage.h"
 #include "python/cuda_array.h"
 #include "python/dlpack.h"
@@ -218,38 +219,42 @@ nb::object element_to_python(const Tensor& tensor, int64_t index) {
       .attr("item")(index);
 }
 
-// A classifier gives a map for each sample, all with the same keys. Those are converted once.
-class MapWriter {
- public:
-  nb::object operator()(const Tensor& map) {
-    const Tensor& keys = map.items()[0];
-    if (keys.raw() != source_ || keys.size() != std::ssize(keys_)) {
-      source_ = keys.raw();
-      keys_.clear();
-      for (int64_t i = 0; i < keys.size(); ++i) keys_.push_back(element_to_python(keys, i));
-    }
-    nb::dict dict;
-    for (int64_t i = 0; i < keys.size(); ++i) dict[keys_[i]] = element_to_python(map.items()[1], i);
-    return dict;
-  }
+std::vector<nb::object> elements_to_python(const Tensor& tensor) {
+  std::vector<nb::object> elements;
+  for (int64_t i = 0; i < tensor.size(); ++i) elements.push_back(element_to_python(tensor, i));
+  return elements;
+}
 
- private:
-  const void* source_ = nullptr;
-  std::vector<nb::object> keys_;
-};
+nb::dict row_to_dict(const std::vector<nb::object>& keys, const Tensor& values, int64_t row) {
+  nb::dict dict;
+  int64_t next = row * std::ssize(keys);
+  for (const nb::object& key : keys) {
+    if (PyDict_SetItem(dict.ptr(), key.ptr(), element_to_python(values, next++).ptr()) != 0)
+      throw nb::python_error();
+  }
+  return dict;
+}
+
+nb::list table_to_python(const MapTable& table) {
+  const std::vector<nb::object> keys = elements_to_python(table.keys);
+  nb::list dicts;
+  for (int64_t row = 0, rows = table.values.dim(0); row < rows; ++row)
+    dicts.append(row_to_dict(keys, table.values, row));
+  return dicts;
+}
 
 // `shared` says that others see the container which holds the tensor.
 nb::object to_python(const Tensor& tensor, bool shared) {
   shared = shared || TensorStorage::owner(tensor).use_count() != 1;
   if (tensor.kind() == Kind::None) return nb::none();
-  MapWriter write_map;
+  if (const MapTable* table = table_of(tensor)) return table_to_python(*table);
   if (tensor.kind() == Kind::Sequence) {
     nb::list items;
-    for (const Tensor& item : tensor.items())
-      items.append(item.kind() == Kind::Map ? write_map(item) : to_python(item, shared));
+    for (const Tensor& item : tensor.items()) items.append(to_python(item, shared));
     return items;
   }
-  if (tensor.kind() == Kind::Map) return write_map(tensor);
+  if (tensor.kind() == Kind::Map)
+    return row_to_dict(elements_to_python(tensor.items()[0]), tensor.items()[1], 0);
   if (tensor.is_cuda()) return cuda_to_python(shared ? tensor.clone() : tensor);
   require(tensor.rank() <= NPY_MAXDIMS, "NumPy holds at most {} axes, not {}", NPY_MAXDIMS,
           tensor.rank());

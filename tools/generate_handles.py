@@ -38,7 +38,7 @@ def op_handle(op: Op) -> str:
 
 def attribute_handles(ops: list[Op], first_kinds: dict[str, str]) -> dict[str, str]:
     """Declarations by identifier. A name's first kind has it plain; others add theirs to it."""
-    handles = {}
+    handles: dict[str, str] = {}
     for attribute in (attribute for op in ops for attribute in op.attributes):
         name, kind = attribute.name, str(attribute.kind)
         identifier = name if first_kinds.setdefault(name, kind) == kind else f"{name}_{kind}"

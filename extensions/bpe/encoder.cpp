@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <queue>
+#include <set>
 
 #include "bpe/alphabet.h"
 #include "bpe/json_file.h"

@@ -1,5 +1,6 @@
 #include <plait/bpe.h>
 #include <plait/builder.h>
+#include <algorithm>
 
 #include "bpe/encoder.h"
 #include "bpe/vocabulary.h"

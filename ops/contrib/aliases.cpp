@@ -40,7 +40,9 @@ void register_contrib_aliases(OpRegistry& r) {
   r.define(op::microsoft::GridSample).decompose(grid_sample);
   r.define(op::microsoft::Range).decompose(range);
   r.define(op::microsoft::ExpandDims).decompose(expand_dims);
-  r.define(op::microsoft::Unique).decompose(unique).no_gradient("any change to one of two equal elements changes its shape");
+  r.define(op::microsoft::Unique)
+      .decompose(unique)
+      .no_gradient("any change to one of two equal elements changes its shape");
 }
 
 }  // namespace plait

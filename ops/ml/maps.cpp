@@ -3,7 +3,7 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "ir/storage.h"
+#include "ir/containers.h"
 #include "ops/ml/families.h"
 #include "ops/ml/scores.h"
 #include "ops/nn/formulas.h"
@@ -108,15 +108,8 @@ void zip_map_shape(ShapeContext& c) {
 
 void zip_map_kernel(KernelContext& c) {
   const Tensor labels = class_labels(c.attrs());
-  const Tensor scores = c.input(0).clone();
-  std::vector<Tensor> maps;
-  maps.reserve(scores.size() / labels.size());
-  for (int64_t start = 0; start < scores.size(); start += labels.size()) {
-    maps.push_back(Tensor::map(
-        labels, Tensor::borrow(DType::Float32, labels.shape(), scores.data<float>() + start,
-                               TensorStorage::owner(scores))));
-  }
-  c.set_output(0, Tensor::sequence(DType::Float32, std::move(maps)));
+  const Shape rows{c.input(0).size() / labels.size(), labels.size()};
+  c.set_output(0, maps_of_rows({labels, c.input(0).clone().reshaped(rows)}));
 }
 
 }  // namespace

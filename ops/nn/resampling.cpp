@@ -82,7 +82,8 @@ void add_filter_row(const ResizeSettings& s, const ResizedAxis& a, double centre
 }
 
 // Views x and y as [outer, size along the axis, inner], and calls body(x, y, inner, first, last) on
-// each slab, or on the rows of it from `first` to `last` that one thread has. y points at the first.
+// each slab, or on the rows of it from `first` to `last` that one thread has. y points at the
+// first.
 template <class T, class F>
 void for_each_slab(const Resampling& matrix, const Tensor& x, Tensor& y, const F& body) {
   const std::span<const int64_t> shape = y.shape();
@@ -92,7 +93,8 @@ void for_each_slab(const Resampling& matrix, const Tensor& x, Tensor& y, const F
     for (int64_t slab = begin / rows; slab * rows < end; ++slab) {
       const int64_t first = std::max(begin, slab * rows), last = std::min(end, (slab + 1) * rows);
       body(static_cast<const T*>(x.raw()) + slab * matrix.inputs * inner,
-           static_cast<T*>(y.raw()) + first * inner, inner, first - slab * rows, last - slab * rows);
+           static_cast<T*>(y.raw()) + first * inner, inner, first - slab * rows,
+           last - slab * rows);
     }
   });
 }
@@ -195,14 +197,16 @@ void copy_nearest(const Resampling& matrix, const Tensor& x, Tensor& y) {
       sources[i] = matrix.entries[matrix.starts[i]].source;
   }
   dispatch_size(y.dtype(), [&]<class T>() {
-    for_each_slab<T>(matrix, x, y, [&](const T* from, T* to, int64_t inner, int64_t first, int64_t last) {
-      const std::span some(sources.data() + first, sources.data() + last);
-      if (inner == 1) {
-        for (const int64_t source : some) *to++ = from[source];
-      } else {
-        for (const int64_t source : some) to = std::copy_n(from + source * inner, inner, to);
-      }
-    });
+    for_each_slab<T>(matrix, x, y,
+                     [&](const T* from, T* to, int64_t inner, int64_t first, int64_t last) {
+                       const std::span some(sources.data() + first, sources.data() + last);
+                       if (inner == 1) {
+                         for (const int64_t source : some) *to++ = from[source];
+                       } else {
+                         for (const int64_t source : some)
+                           to = std::copy_n(from + source * inner, inner, to);
+                       }
+                     });
   });
 }
 

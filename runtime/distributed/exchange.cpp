@@ -1,5 +1,6 @@
 #include "runtime/distributed/exchange.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 

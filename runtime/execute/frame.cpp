@@ -194,7 +194,8 @@ void Frame::update_open_shapes(BoundStep& bound) {
   const bool same_shapes = !bound.latest.empty() && key_ == bound.latest_key;
   if (same_shapes && !bound.needs_values) return;
   bound.latest_key = key_;
-  if (const BoundStep* model = bound.model; model && !model->needs_values && key_ == model->latest_key) {
+  if (const BoundStep* model = bound.model;
+      model && !model->needs_values && key_ == model->latest_key) {
     bound.latest = model->latest;
     bound.kernel_state = model->kernel_state;
     return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/op.h"
 #include "patterns/shape_checks.h"
 #include "plait/op/check.h"
 

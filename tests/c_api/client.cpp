@@ -1,4 +1,4 @@
-// A program written for ONNX Runtime. It prints all that it learns, and test_c_api.py compares what
+// A program written for ONNX Runtime. It prints all that it learns, and a test compares what
 // it prints on the two libraries. Its argument is the folder of the models.
 #include <onnxruntime_cxx_api.h>
 
@@ -176,6 +176,15 @@ void run_on_threads(Ort::Session& session) {
   say(show(output));
 }
 
+void run_with_a_scalar(Ort::Env& env, const std::string& folder) {
+  Ort::Session session(env, (folder + "/scalar.onnx").c_str(), {});
+  std::vector<float> x{2};
+  for (const Shape& shape : {Shape{}, Shape{1}}) {
+    const Ort::Value input = tensor_on(x, shape);
+    say(show(session.Run({}, &kX, &input, 1, kOutputs, 1)[0]));
+  }
+}
+
 void make_mistakes(Ort::Env& env, Ort::Session& session, const std::string& folder) {
   std::vector<float> x(6);
   std::vector<int64_t> integers(6);
@@ -257,6 +266,7 @@ int main(int, char** arguments) {
   run_tensors(tensors);
   run_bound(tensors);
   run_on_threads(tensors);
+  run_with_a_scalar(env, folder);
   make_mistakes(env, tensors, folder);
   use_allocators(tensors);
 

@@ -189,7 +189,9 @@ def genai() -> Job:
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-o", str(folder)]
         source = ["-m", "HuggingFaceTB/SmolLM2-135M-Instruct", "-c", str(CACHE / "downloads")]
         options = ["-p", "int4", "-e", "cpu", "--extra_options", "hf_token=false"]
-        subprocess.run([*builder, *source, *options], check=True)
+        # Its wheel would load the system's C++ library, which may be too old for conda's onnx.
+        newer = {"LD_PRELOAD": str(Path(sys.base_prefix, "lib", "libstdc++.so.6"))}
+        subprocess.run([*builder, *source, *options], check=True, env=os.environ | newer)
 
     model = onnxruntime_genai.Model(str(cached("SmolLM2-135M-Instruct", write)))
     tokenizer = onnxruntime_genai.Tokenizer(model)

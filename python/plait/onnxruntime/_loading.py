@@ -63,7 +63,7 @@ def _with_initializers(source: ModelLike, options: SessionOptions) -> ModelLike:
     elif hasattr(source, "SerializeToString"):
         source = source.SerializeToString()
     try:
-        model = onnx.ModelProto.FromString(source)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(source)
     except DecodeError:
         raise errors.InvalidProtobuf("the file is not an ONNX model, or it is damaged") from None
     for stored in model.graph.initializer:

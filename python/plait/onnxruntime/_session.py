@@ -79,6 +79,7 @@ class InferenceSession:
         # The attributes have ONNX Runtime's names, since some of its clients read them.
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = os.fspath(path_or_bytes) if is_path else None  # type: ignore[arg-type]
+        self._source = path_or_bytes
         self._model_bytes = None if is_path else path_or_bytes
         self._sess_options = options = sess_options or SessionOptions()
         self._workers = ThreadPoolExecutor(thread_name_prefix="plait.onnxruntime")
@@ -91,9 +92,7 @@ class InferenceSession:
 
     def _compile(self, placement: Placement) -> None:
         options = self._sess_options
-        model = _loading.load(
-            self._model_bytes if self._model_path is None else self._model_path, options
-        )
+        model = _loading.load(self._source, options)
         try:
             if options.optimized_model_filepath:
                 as_is = options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -184,7 +183,8 @@ class InferenceSession:
                 return self._profile.run(self._session, feeds, self._providers[0])
             if options is None and not buffers:
                 return self._session.run(feeds)
-            return self._session.run(feeds, out=buffers, cancel=options and _Termination(options))
+            cancel = _Termination(options) if options else None
+            return self._session.run(feeds, out=buffers, cancel=cancel)
         except plait.Error as error:
             text = str(error)
         if not text.startswith(("input '", "output '", "the model has no ", "the buffer")):
@@ -202,7 +202,15 @@ class InferenceSession:
             return value._data
         if isinstance(value, list) and any(isinstance(item, OrtValue) for item in value):
             return [self._converted(name, item) for item in value]
-        is_text = name in self._inputs and self._inputs[name].dtype == object
+        port = self._inputs.get(name)
+        if port is None:
+            return value
+        is_scalar = port.shape == () and port.type.kind == "tensor"
+        if is_scalar and isinstance(value, np.ndarray) and value.ndim and value.size == 1:
+            return value.reshape(())
+        if is_scalar and isinstance(value, list) and len(value) == 1:
+            return self._converted(name, value[0])
+        is_text = port.dtype == object
         is_objects = isinstance(value, np.ndarray) and value.dtype == object
         if is_text and is_objects and not all(isinstance(x, str | bytes) for x in value.flat):
             items = [x if isinstance(x, str | bytes) else str(x) for x in value.flat]

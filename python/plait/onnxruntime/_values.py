@@ -20,7 +20,8 @@ def numpy_type(element_type: Any) -> np.dtype[Any]:
     """From one of NumPy's types, or ONNX's number for it."""
     if isinstance(element_type, int):
         return _core.dtype_of_number(element_type)
-    return np.dtype(element_type)
+    dtype: np.dtype[Any] = np.dtype(element_type)
+    return dtype
 
 
 def element_name(dtype: np.dtype[Any] | None) -> str:
@@ -43,7 +44,7 @@ def array_at(address: int, element_type: Any, shape: Sequence[int], on_cuda: boo
         raise InvalidArgument("the address of the memory to bind is 0")
     if on_cuda:
         return plait.CudaArray._at(address, dtype, list(shape))
-    return np.ndarray(shape, dtype, (ctypes.c_byte * size).from_address(address))
+    return np.ndarray(shape, dtype, memoryview((ctypes.c_byte * size).from_address(address)))
 
 
 def on_device(data: Data, cuda: bool) -> Data:

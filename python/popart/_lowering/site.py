@@ -49,7 +49,7 @@ class Site:
         rules = self.scope.lowering.rules
         name = self.op if self.domain == ONNX else f"{self.domain}.{self.op}"
         try:
-            outputs = rules.get(name, Site.standard)(self)
+            outputs = rules[name](self) if name in rules else self.standard()
         except plait.Error as error:
             raise self.error(str(error)) from error
         except (LookupError, TypeError, ValueError) as error:

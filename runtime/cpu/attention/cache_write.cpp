@@ -1,6 +1,7 @@
 // WriteCache, which copies the cache only if it cannot take over its buffer.
 #include "ops/nn/cache_write.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "builder/scope.h"

@@ -211,7 +211,8 @@ void attend_by_spans(const KernelContext& c, const Layout& layout) {
   }
   // The threads then get whole spans.
   const int64_t least_spans = pieces_for(most_keys, simd::kKeysInSpan), threads = thread_limit();
-  const int64_t spans = least_spans > threads ? pieces_for(least_spans, threads) * threads : least_spans;
+  const int64_t spans =
+      least_spans > threads ? pieces_for(least_spans, threads) * threads : least_spans;
   const int64_t items = groups * spans;
   if (items == 0) return;
   const int64_t size = simd::partial_size(layout.settings().value_depth);

@@ -48,7 +48,8 @@ void AtrousConvolution::run(const Tensor& x, const Window& w, float* scratch,
     }
     const int64_t height = inside[0].size(), width = inside[1].size();
     if (height <= 0 || width <= 0) continue;
-    const Patches patches{{images, height, width}, {w.input[0] * line_bytes, line_bytes, pixel_bytes}, {0}};
+    const Patches patches{
+        {images, height, width}, {w.input[0] * line_bytes, line_bytes, pixel_bytes}, {0}};
     const int64_t first = (inside[0].begin + shift[0]) * w.input[1] + inside[1].begin + shift[1];
     multiply({.m = images * height * width,
               .n = filters_,
@@ -67,7 +68,8 @@ void AtrousConvolution::run(const Tensor& x, const Window& w, float* scratch,
     });
   }
   parallel_for(pixels, filters_, [&](int64_t begin, int64_t end) {
-    simd::finish({sums + begin * filters_, filters_}, epilogue.from(begin, 0), end - begin, filters_);
+    simd::finish({sums + begin * filters_, filters_}, epilogue.from(begin, 0), end - begin,
+                 filters_);
   });
 }
 

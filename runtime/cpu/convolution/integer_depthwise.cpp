@@ -169,11 +169,11 @@ class ChannelSweep {
       } while (--taps_left > 0);
       PLAIT_UNROLLED
       for (int p = 0; p < Pixels; ++p) emit(sums[p]);
-      window += Pixels * pixel_stride, pixels -= Pixels;
+      window += Pixels * pixel_stride;
     };
     constexpr int kPixels = Vectors <= 2 ? kPanelVectors : kPanelVectors - 1;
-    while (pixels >= kPixels) filter.template operator()<kPixels>();
-    while (pixels > 0) filter.template operator()<1>();
+    for (; pixels >= kPixels; pixels -= kPixels) filter.template operator()<kPixels>();
+    for (; pixels > 0; --pixels) filter.template operator()<1>();
   }
 
   // An epilogue that takes more than registers gets the sums through memory, with their offsets.

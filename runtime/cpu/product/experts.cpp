@@ -3,6 +3,7 @@
 #include "ops/contrib/experts.h"
 
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include "base/parallel.h"

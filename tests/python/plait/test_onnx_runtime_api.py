@@ -55,6 +55,17 @@ def test_results_match(path, names, more):
     assert_same(got, onnxruntime.InferenceSession(path).run(names, FEEDS | more))
 
 
+@pytest.mark.parametrize("rate", [np.float32([2]), np.float32([[2]]), [2.0]])
+def test_one_element_serves_as_a_scalar(rate):
+    model = parse("net (float[2, 3] x, float rate) => (float[2, 3] y) { y = Mul(x, rate) }")
+    feeds = {"x": FEEDS["x"], "rate": rate}
+    got, want = (
+        engine.InferenceSession(model.SerializeToString()).run(None, feeds)
+        for engine in (ort, onnxruntime)
+    )
+    assert_same(got, want)
+
+
 def test_usual_options_and_providers(path, tmp_path):
     options = ort.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1

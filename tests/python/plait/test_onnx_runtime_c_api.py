@@ -25,6 +25,7 @@ TENSORS = """tensors (float[batch, 3] x, float[3] bias)
     same = Identity(x)
     constant = Constant <value = float[2] {8, 9}> ()
 }"""
+SCALAR = "scalar (float x) => (float[2] y) <float[2] w = {3, 4}> { y = Mul(x, w) }"
 CONTAINERS = """containers (string[count] words, seq(float[2]) items, map(string, float[]) counts,
                             optional(float[2]) maybe)
     => (string[count] upper, seq(float[2]) longer, seq(map(int64, float[])) maps, int64 has,
@@ -56,6 +57,7 @@ def models(tmp_path_factory):
     model = onnx.parser.parse_model(HEADER + CONTAINERS)
     model.model_version = 1
     onnx.save(model, folder / "containers.onnx")
+    onnx.save(onnx.parser.parse_model(HEADER + SCALAR), folder / "scalar.onnx")
     return folder
 
 

@@ -58,7 +58,8 @@ HWY_INLINE bool prepare_blocks(const float* x, int64_t count, const Step step, s
     });
     parts[i] = top;
   }
-  const Vec ranges = hn::BitCast(kTag, folded<kLanes>(parts, [](Ints a, Ints b) HWY_ATTR { return hn::Max(a, b); }));
+  const Vec ranges = hn::BitCast(
+      kTag, folded<kLanes>(parts, [](Ints a, Ints b) HWY_ATTR { return hn::Max(a, b); }));
   if (!hn::AllTrue(kTag, hn::Lt(ranges, splat(INFINITY)))) return false;
   float factors[kLanes], scales[kLanes];
   store(hn::Div(splat(kGreatest), ranges), factors);
@@ -197,8 +198,7 @@ struct Math {
   }
 
   template <int Rows, int Vectors>
-  static HWY_INLINE void take_out_zeros(ScaledTile<Rows, Vectors>& tile,
-                                        const PackedBlock& block) {
+  static HWY_INLINE void take_out_zeros(ScaledTile<Rows, Vectors>& tile, const PackedBlock& block) {
     const int64_t terms = tile.step.depth;
     Vec factors[Rows];
     PLAIT_UNROLLED
@@ -222,7 +222,7 @@ struct Math {
     if constexpr (HasQuads) {
       add_run<Whole>(tile, 0, count);
     } else if constexpr (BlockSize == 32 && Bits == 4) {
- add_run<LowHalves>(tile, 0, count);
+      add_run<LowHalves>(tile, 0, count);
     } else {
       for (int64_t first = 0; first < count; first += Bits) {  // 32 terms
         add_run<LowHalves>(tile, first, std::min<int64_t>(Bits, count - first));

@@ -20,7 +20,8 @@ HWY_INLINE VecOf<int32_t> nearest_integers(Vec x, Vec factor) {
                  hn::BitCast(kIntTag, rounder));
 }
 
-/// What a format's `Math::add_step(tile)` works on. Math also has kHasShallowSteps, and `lane_rows(step)`: how often add_step calls read_ahead().
+/// What a format's `Math::add_step(tile)` works on. Math also has kHasShallowSteps, and
+/// `lane_rows(step)`: how often add_step calls read_ahead().
 template <int Rows, int Vectors>
 struct ScaledTile {
   /// Whether the registers hold the totals beside the sums.
@@ -137,10 +138,12 @@ void multiply_scaled_rows(const PanelProduct& p) {
   const int64_t tiles = pieces_for(p.rows, kTileRows), lane_rows = Math::lane_rows(*p.step);
   // Several tiles bring the next panel in between them. One runs ahead of itself.
   const std::byte* ahead = tiles > 1 && p.upcoming ? p.upcoming : p.b + kReadAhead;
-  const int64_t width = pieces_for(p.columns, kLanes) * kLanes, pace = p.b_stride / (lane_rows * tiles);
+  const int64_t width = pieces_for(p.columns, kLanes) * kLanes,
+                pace = p.b_stride / (lane_rows * tiles);
   // Shallow steps add to the totals so often that those need registers, which halves the tile.
   if constexpr (Math::kHasShallowSteps && kPanelVectors >= 4) {
-    if (p.rows > 2) return multiply_scaled_columns<Math, kPanelVectors / 2>(p, width, 0, {ahead, pace / 2 + 1});
+    if (p.rows > 2)
+      return multiply_scaled_columns<Math, kPanelVectors / 2>(p, width, 0, {ahead, pace / 2 + 1});
   }
   multiply_scaled_columns<Math, kPanelVectors>(p, width, 0, {ahead, pace});
 }

@@ -61,7 +61,8 @@ class ReadAhead {
   HWY_INLINE void share() {
     if (shares_ == 0) return;
     for (std::span<const float>& floats : left_) {
-      const size_t count = std::min(floats.size(), (floats.size() / shares_ + kFloatsInLine - 1) & -kFloatsInLine);
+      const size_t count =
+          std::min(floats.size(), (floats.size() / shares_ + kFloatsInLine - 1) & -kFloatsInLine);
       read_ahead(floats.first(count));
       floats = floats.subspan(count);
     }

@@ -24,7 +24,7 @@ def error(got, exact):
 
 
 def steps(sample, outputs, precision, tolerance=None):
-    """Compare a first run and a replay with the reference kernels. Return each step's op and type."""
+    """Compare a run and its replay with the reference kernels. Return each step's op and type."""
     model = sample.build(outputs)
     expected = plait.Session(model, optimize=False).run(sample.feeds)
     session = plait.Session(model, device="cuda", precision=precision)
