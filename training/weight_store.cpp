@@ -63,7 +63,10 @@ bool WeightStore::is_weight(const std::string& name) const {
 }
 
 const Tensor& WeightStore::at(const std::string& name) const {
-  require(is_weight(name), "'{}' is not a weight", name);
+  if (!is_weight(name)) {
+    model_.find(name);  // For a misspelling, this throws with the nearest names.
+    fail("'{}' is not a weight", name);
+  }
   return state.contains(name) ? state.at(name) : stored_.at(name);
 }
 
