@@ -37,17 +37,23 @@ foreach(minor RANGE 63)
 endforeach()
 file(CONFIGURE OUTPUT versions.map CONTENT "${versions}")
 
-# It has no soname, so that it may go by any name.
+# The second is where compiled Python packages, such as onnxruntime-genai, look for ONNX Runtime's.
 add_library(plait_onnxruntime SHARED loader.cpp)
+add_library(plait_onnxruntime_capi MODULE loader.cpp)
 add_library(plait::onnxruntime ALIAS plait_onnxruntime)
-add_dependencies(plait_onnxruntime plait_c_api)
-target_link_libraries(plait_onnxruntime PRIVATE ${CMAKE_DL_LIBS})
-target_link_options(plait_onnxruntime PRIVATE
-                    -Wl,--version-script=${CMAKE_CURRENT_BINARY_DIR}/versions.map)
-set_target_properties(plait_onnxruntime PROPERTIES EXPORT_NAME onnxruntime NO_SONAME ON
-                                                   BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+set_target_properties(plait_onnxruntime PROPERTIES EXPORT_NAME onnxruntime)
+set_target_properties(plait_onnxruntime_capi PROPERTIES OUTPUT_NAME onnxruntime
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/plait/onnxruntime/capi)
+foreach(target plait_onnxruntime plait_onnxruntime_capi)
+  add_dependencies(${target} plait_c_api)
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+  target_link_options(${target} PRIVATE -Wl,--version-script=${CMAKE_CURRENT_BINARY_DIR}/versions.map)
+  # With no soname, it may go by any name.
+  set_target_properties(${target} PROPERTIES NO_SONAME ON
+                                             BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+endforeach()
 
-foreach(target plait_c_api plait_onnxruntime)
+foreach(target plait_c_api plait_onnxruntime plait_onnxruntime_capi)
   target_include_directories(${target} SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
   set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden)
 endforeach()

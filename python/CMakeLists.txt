@@ -7,13 +7,15 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/plait)
 file(MAKE_DIRECTORY ${package})
-file(GLOB python_files CONFIGURE_DEPENDS plait/*.py plait/py.typed)
-foreach(source ${python_files} ${CMAKE_CURRENT_SOURCE_DIR}/plait/onnxruntime
-               ${PLAIT_GENERATED}/_op_methods.py)
-  cmake_path(GET source FILENAME name)
-  file(REMOVE ${package}/${name})
-  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+file(REMOVE_RECURSE ${package}/onnxruntime)  # so that no link outlives its file
+file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/plait
+     plait/*.py plait/py.typed)
+foreach(name ${python_files})
+  cmake_path(GET name PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/plait/${name} ${package}/${name} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${PLAIT_GENERATED}/_op_methods.py ${package}/_op_methods.py SYMBOLIC)
 
 # The PopART layer is pure Python. pytest finds its plug-in through a distribution's entry points.
 foreach(name popart popart_core pytest_popart.py)

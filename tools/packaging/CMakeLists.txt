@@ -39,6 +39,10 @@ install(FILES ${PROJECT_BINARY_DIR}/plaitConfigVersion.cmake DESTINATION lib/cma
 if(SKBUILD)  # scikit-build-core is making a wheel, and copies the Python packages itself.
   set(licenses ${SKBUILD_METADATA_DIR}/licenses)
   install_binary(_core . lib)
+  if(TARGET plait_onnxruntime_capi)
+    install_binary(plait_onnxruntime_capi onnxruntime/capi ../../lib)
+    add_dependencies(plait_package plait_onnxruntime_capi)
+  endif()
   install(FILES ${PLAIT_GENERATED}/_op_methods.py ${PROJECT_BINARY_DIR}/python/plait/_core.pyi
           DESTINATION .)
   install(FILES ${PROJECT_SOURCE_DIR}/python/pytest_popart.py DESTINATION ${SKBUILD_PLATLIB_DIR})

@@ -1,8 +1,8 @@
 """Run other people's programs on ONNX Runtime and on plait, and compare answers and times.
 
 The programs come from PyPI, into an environment of their own, and their models from Hugging Face.
-Each is run as it is: Python ones under `python -m plait.onnxruntime`, and compiled ones with
-plait's library in the place of ONNX Runtime's.
+Each is run as it is: under `python -m plait.onnxruntime`, or if it bundles ONNX Runtime's library,
+with plait's in the place of that.
 """
 
 import argparse
@@ -37,12 +37,10 @@ def prepare_environment() -> None:
 
 def switched_to_plait(name: str, scratch: Path) -> tuple[list[str], dict[str, str]]:
     """The options for Python, and the variables, that put the program on plait."""
-    if not name.startswith(("sherpa", "genai")):
+    if not name.startswith("sherpa"):
         return ["-m", "plait.onnxruntime"], {}
     command = [sys.executable, "-m", "plait", "--onnxruntime-library"]
     library = subprocess.check_output(command, text=True).strip()
-    if name.startswith("genai"):
-        return [], {"ORT_LIB_PATH": library}
     for folder in ENVIRONMENT.glob("lib/*/site-packages/sherpa_onnx*"):
         shutil.copytree(folder, scratch / folder.name, copy_function=os.symlink)
     (scratch / "sherpa_onnx/lib/libonnxruntime.so").unlink()

@@ -11,6 +11,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 import zipfile
 from collections.abc import Callable
@@ -189,8 +190,11 @@ def genai() -> Job:
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-o", str(folder)]
         source = ["-m", "HuggingFaceTB/SmolLM2-135M-Instruct", "-c", str(CACHE / "downloads")]
         options = ["-p", "int4", "-e", "cpu", "--extra_options", "hf_token=false"]
-        # Its wheel would load the system's C++ library, which may be too old for conda's onnx.
-        newer = {"LD_PRELOAD": str(Path(sys.base_prefix, "lib", "libstdc++.so.6"))}
+        # The builder needs a newer transformers than Optimum allows, and conda's C++ library.
+        newer = {
+            "PYTHONPATH": sysconfig.get_path("purelib", vars={"base": sys.base_prefix}),
+            "LD_PRELOAD": str(Path(sys.base_prefix, "lib", "libstdc++.so.6")),
+        }
         subprocess.run([*builder, *source, *options], check=True, env=os.environ | newer)
 
     model = onnxruntime_genai.Model(str(cached("SmolLM2-135M-Instruct", write)))
@@ -202,7 +206,8 @@ def genai() -> Job:
         settings.set_search_options(max_length=256, do_sample=False)
         generator = onnxruntime_genai.Generator(model, settings)
         generator.append_tokens(prompt)
-        for _ in range(10):
+        # Up to Sunday. Next, a comma and a full stop are closer than the rounding to 8 bits.
+        for _ in range(9):
             generator.generate_next_token()
         return tokenizer.decode(generator.get_sequence(0)[len(prompt) :]), []
 

@@ -117,6 +117,18 @@ def test_a_missing_entry_names_itself(library):
     assert table.call("GetErrorCode", status, result=ctypes.c_int) == NOT_IMPLEMENTED
 
 
+def test_a_compiled_package_finds_the_library_inside_the_python_one():
+    script = """
+import ctypes, importlib.util, pathlib, plait.onnxruntime
+plait.onnxruntime.install()
+folder = importlib.util.find_spec("onnxruntime").submodule_search_locations[0]
+[library] = pathlib.Path(folder, "capi").glob("libonnxruntime.so*")
+ctypes.CDLL(library).OrtGetApiBase()
+print(pathlib.Path("/proc/self/maps").read_text())
+"""
+    assert "libplait_c_api.so" in output_of(sys.executable, "-c", script)
+
+
 def test_a_client_of_a_newer_version_gets_statuses_for_what_is_new(library):
     table = Table(library, 99)
     assert table.failure("CreateEnv", 0, b"", ctypes.byref(ctypes.c_void_p())) == (0, "")
