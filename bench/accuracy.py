@@ -53,14 +53,21 @@ def on_sentences(kind: Any, name: str) -> list[list[np.ndarray]]:
     return [[s.run({"ids": np.array([r])})["y"][0] for r in rows] for s in sessions(kind, name)]
 
 
-def product_errors() -> list[str]:
+def product_error(precision: str) -> str:
     random = np.random.default_rng(0)
     x, w = (random.standard_normal(shape, np.float32) for shape in ((128, 768), (768, 768)))
     b = plait.Builder()
-    b.output("y", b.matmul(b.input("x", "float32", x.shape), w))
-    model, exact = b.build(), x.astype(np.float64) @ w
-    results = (plait.Session(model, precision=p).run({"x": x})["y"] for p in PRECISIONS)
-    return [f"{np.linalg.norm(y - exact) / np.linalg.norm(exact):.1e}" for y in results]
+    rows = b.input("x", "float32", x.shape)
+    if precision == "int8":  # Not a setting: it is in the file, as dynamic quantisation writes it.
+        steps, precision = np.abs(w).max(0) / 127, "fp32"
+        codes, scale, zero = b.dynamic_quantize_linear(rows)
+        sums = b.matmul_integer(codes, np.round(w / steps).astype(np.int8), zero)
+        b.output("y", b.cast(sums, to="float32") * (scale * steps))
+    else:
+        b.output("y", b.matmul(rows, w))
+    y = plait.Session(b.build(), precision=precision).run({"x": x})["y"]
+    exact = x.astype(np.float64) @ w
+    return f"{np.linalg.norm(y - exact) / np.linalg.norm(exact):.1e}"
 
 
 def embedding_errors() -> list[str]:
@@ -90,8 +97,9 @@ def perplexities() -> list[str]:
 
 
 def report() -> None:
+    errors = [[precision, product_error(precision)] for precision in [*PRECISIONS, "int8"]]
+    print(tables.table(["Format"], ["Error of a product"], errors), end="\n\n")
     rows = [
-        ["Relative error of a product of depth 768", *product_errors()],
         ["all-MiniLM-L6-v2: the largest relative change of an embedding", *embedding_errors()],
         ["DistilBERT for SST-2: labels that change", *changed_labels()],
         [f"SmolLM2-135M-Instruct: perplexity on {WINDOWS} × {WINDOW} tokens", *perplexities()],
