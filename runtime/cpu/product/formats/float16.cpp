@@ -42,7 +42,8 @@ const WeightFormat& float16_format() {
       .pack = pack,
       .tile = multiply_rows<Math>,
       .unpack = unpack,
-      .most_tile_rows = 8 * kTileRows,
+      // Without AVX-512, widening in the tile can cost half as much as multiplying.
+      .most_tile_rows = (kLanes < 16 ? 2 : 8) * kTileRows,
   };
   return kFormat;
 }
