@@ -32,3 +32,17 @@ class Graph(Sample):
                 np.testing.assert_allclose(got, expected[name], 1e-5, 3e-6 * scale.max(initial=0))
         counts = _core.op_counts(_core.lower(model, disabled))
         return {op: n for op, n in counts.items() if op not in ("Constant", "Reshape", "DimValues")}
+
+
+def matrix_product(b, x, w, constant, transposed):
+    """x @ w and its feeds, with the operands at the positions `transposed` stored that way."""
+    feeds = {}
+
+    def operand(position, array, known):
+        stored = np.ascontiguousarray(array.T) if position in transposed else array
+        if not known:
+            feeds[f"x{position}"] = stored
+        value = b.constant(stored) if known else b.input(f"x{position}", "float32", stored.shape)
+        return b.transpose(value, [1, 0]) if position in transposed else value
+
+    return operand(0, x, False) @ operand(1, w, constant), feeds

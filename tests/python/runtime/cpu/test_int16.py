@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import plait
+from kernel_checks import matrix_product
 
 SIZES = [(1, 16, 1), (1, 801, 70), (2, 64, 64), (7, 33, 47), (41, 1700, 17), (610, 130, 100)]
 
@@ -14,16 +15,9 @@ def error(got, exact):
 
 
 def product(x, w, constant=True, transposed=(), threads=None):
-    b, feeds = plait.Builder(), {}
-
-    def operand(position, array, known):
-        stored = np.ascontiguousarray(array.T) if position in transposed else array
-        if not known:
-            feeds[f"x{position}"] = stored
-        value = b.constant(stored) if known else b.input(f"x{position}", "float32", stored.shape)
-        return b.transpose(value, [1, 0]) if position in transposed else value
-
-    b.output("y", operand(0, x, False) @ operand(1, w, constant))
+    b = plait.Builder()
+    y, feeds = matrix_product(b, x, w, constant, transposed)
+    b.output("y", y)
     return plait.Session(b.build(), precision="int16", threads=threads).run(feeds)["y"]
 
 

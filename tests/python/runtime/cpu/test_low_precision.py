@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import plait
+from kernel_checks import matrix_product
 from plait import _core
 
 SIZES = [(1, 16, 1), (1, 801, 70), (2, 64, 64), (7, 33, 47), (40, 1700, 17), (310, 130, 300)]
@@ -48,16 +49,9 @@ def test_bfloat16_rounds_operands_but_not_sums(bfloat16_cpu, size, transposed, c
     m, k, n = size
     random = np.random.default_rng(k)
     x, w, bias, residual = (random.normal(size=s).astype("f") for s in [(m, k), (k, n), n, (m, n)])
-    b, feeds = plait.Builder(), {}
-
-    def operand(position, array, known):
-        stored = np.ascontiguousarray(array.T) if position in transposed else array
-        if not known:
-            feeds[f"x{position}"] = stored
-        value = b.constant(stored) if known else b.input(f"x{position}", "float32", stored.shape)
-        return b.transpose(value, [1, 0]) if position in transposed else value
-
-    b.output("y", b.relu(operand(0, x, False) @ operand(1, w, constant) + bias + residual))
+    b = plait.Builder()
+    y, feeds = matrix_product(b, x, w, constant, transposed)
+    b.output("y", b.relu(y + bias + residual))
     product = rounded(x) @ rounded(w) if constant or m >= 32 else x.astype("d") @ w
     got = plait.Session(b.build(), precision="bf16").run(feeds)["y"]
     assert_close(got, np.maximum(product + bias + residual, 0))
