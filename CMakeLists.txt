@@ -72,6 +72,32 @@ set(internal_headers ${op_headers} <ir/op.h> <ir/graph.h>)
 # For code whose time goes to the calls that it makes. It compiles a third faster.
 set(light_optimization $<$<CONFIG:Release>:-O1>)
 
+# For the same reason, a release compiles the target's files of one folder as a unity build. A file
+# stays apart if it has what would leak into the next: a macro, a pragma or a plain enum.
+function(compile_by_folder target)
+  if(NOT CMAKE_BUILD_TYPE STREQUAL Release)
+    return()
+  endif()
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    file(STRINGS ${source} leaks REGEX "^(#define|#pragma GCC optimize|using namespace|enum [A-Z{])")
+    if(NOT leaks)
+      cmake_path(GET source PARENT_PATH folder)
+      string(MAKE_C_IDENTIFIER "in/${folder}" group)
+      set_property(SOURCE ${source} PROPERTY UNITY_GROUP ${group})
+      list(APPEND grouped ${source})
+    endif()
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
+                                             UNITY_BUILD_RELOCATABLE ON)
+  # This is never built. It gives clang-tidy and editors the flags of each file.
+  add_library(${target}_files OBJECT EXCLUDE_FROM_ALL ${grouped})
+  foreach(property INCLUDE_DIRECTORIES LINK_LIBRARIES)
+    get_property(value TARGET ${target} PROPERTY ${property})
+    set_property(TARGET ${target}_files PROPERTY ${property} ${value})
+  endforeach()
+endfunction()
+
 add_library(plait SHARED)
 add_library(plait::plait ALIAS plait)
 target_compile_features(plait PUBLIC cxx_std_20)
@@ -118,6 +144,9 @@ add_part(plait_extensions FOLDERS extensions generation EXCEPT cuda PRECOMPILE $
 target_include_directories(plait_extensions PRIVATE extensions)
 add_part(plait_light FOLDERS ops/contrib formats/picture autodiff training checkers
          PRECOMPILE ${internal_headers} OPTIONS ${light_optimization})
+foreach(part plait_base plait_core plait_extensions plait_light)
+  compile_by_folder(${part})
+endforeach()
 target_sources(plait_core PRIVATE ${PLAIT_GENERATED}/op_methods.cpp)
 set_property(SOURCE base/version.cpp PROPERTY COMPILE_DEFINITIONS PLAIT_VERSION="${PROJECT_VERSION}")
 

@@ -75,7 +75,7 @@ std::string print_number(T x) {
 }
 
 template <class T>
-T parse_number(const std::string& text) {
+T number_in(const std::string& text) {
   constexpr const char* kSpace = " \t\r\n";
   const size_t first = text.find_first_not_of(kSpace);
   require(first != std::string::npos, "cannot read a number from the string '{}'", text);
@@ -85,7 +85,7 @@ T parse_number(const std::string& text) {
   const auto [stop, error] = std::from_chars(begin, end, number);
   if (stop == end && error == std::errc{}) return number;
   if constexpr (std::is_integral_v<T>) {
-    return cast_number<T>(parse_number<double>(text));
+    return cast_number<T>(number_in<double>(text));
   } else {
     require(stop == end && error == std::errc::result_out_of_range,
             "cannot read a number from the string '{}'", text);
@@ -162,7 +162,7 @@ DType carrier_of(DType from, DType to) {
 template <class Carrier>
 void read_carrier(DType dtype, const void* from, Carrier* to, int64_t count) {
   if (dtype == DType::String) {
-    transform<std::string, Carrier>(from, to, count, parse_number<Carrier>);
+    transform<std::string, Carrier>(from, to, count, number_in<Carrier>);
   } else if constexpr (std::is_same_v<Carrier, int64_t>) {
     transform<uint32_t, int64_t>(from, to, count, [](uint32_t x) { return x; });
   } else if constexpr (sizeof(Carrier) == 4) {

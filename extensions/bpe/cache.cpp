@@ -16,12 +16,12 @@ namespace {
 // The version covers the layout of every file in the cache, and the rules that they are made by.
 constexpr std::string_view kHeader = "plait-bpe cache, version 1";
 
-struct Entry {
+struct CachedFile {
   std::string digest;
   std::string source;
 };
 
-using Manifest = std::map<std::string, Entry, std::less<>>;
+using Manifest = std::map<std::string, CachedFile, std::less<>>;
 
 // A file that is missing or damaged is made again, so it is no error.
 std::string text_or_nothing(const std::string& path) {
@@ -38,7 +38,7 @@ Manifest read_manifest(const std::string& folder) {
   Manifest manifest;
   if (take_field(lines, '\n') != kHeader) return manifest;
   for_each_line(lines, [&](std::string_view line, int64_t) {
-    Entry& entry = manifest[std::string(take_field(line, '\t'))];
+    CachedFile& entry = manifest[std::string(take_field(line, '\t'))];
     entry.digest = take_field(line, '\t');
     entry.source = line;
   });
@@ -57,7 +57,7 @@ std::string Cache::source_of(std::string_view name) const {
 }
 
 std::optional<std::string> Cache::read(std::string_view name, std::string_view source) const {
-  const Entry entry = read_manifest(folder_)[std::string(name)];
+  const CachedFile entry = read_manifest(folder_)[std::string(name)];
   if (entry.source != source) return std::nullopt;
   std::string text = text_or_nothing(path_in(folder_, name));
   if (digest_of(text) != entry.digest) return std::nullopt;

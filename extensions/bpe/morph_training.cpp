@@ -12,10 +12,10 @@ namespace plait::bpe {
 namespace {
 
 // Optimising a string takes between the square and the cube of its size.
-constexpr size_t kMaxWordSize = 100;
+constexpr size_t kMaxTrainedWordSize = 100;
 // For each unit of the words' weight.
 constexpr double kMinGainOfEpoch = 0.005;
-constexpr size_t kWordsPerReport = 4096;
+constexpr size_t kWordsPerEpochReport = 4096;
 
 /// A table of strings that all words share. A string is either a morph or split in two.
 class SplitTable {
@@ -224,9 +224,9 @@ Tally training_words(const WordCounts& counts, bool use_counts) {
   Tally words;
   for (uint32_t i = 0; i < counts.words.size(); ++i) {
     const std::string_view word = without_leading_space(counts.words[i]);
-    if (!word.empty() && word.size() <= kMaxWordSize) words.add(word, counts.counts[i]);
+    if (!word.empty() && word.size() <= kMaxTrainedWordSize) words.add(word, counts.counts[i]);
   }
-  require(words.strings.size() > 0, "the corpus has no word of 1 to {} bytes", kMaxWordSize);
+  require(words.strings.size() > 0, "the corpus has no word of 1 to {} bytes", kMaxTrainedWordSize);
   if (!use_counts) std::ranges::fill(words.counts, 1);
   return words;
 }
@@ -236,8 +236,9 @@ Tally training_words(const WordCounts& counts, bool use_counts) {
 MorphModel learn_morphs(const WordCounts& counts, const Lexicon& known,
                         const MorfessorOptions& options) {
   for (uint32_t i = 0; i < known.words.size(); ++i) {
-    require(known.words[i].size() <= kMaxWordSize, "a known word can have at most {} bytes, got {}",
-            kMaxWordSize, known.words[i].size());
+    require(known.words[i].size() <= kMaxTrainedWordSize,
+            "a known word can have at most {} bytes, got {}", kMaxTrainedWordSize,
+            known.words[i].size());
   }
   const Tally words = training_words(counts, options.use_counts);
   SplitTable table(words, known, options.corpus_weight);
@@ -249,7 +250,7 @@ MorphModel learn_morphs(const WordCounts& counts, const Lexicon& known,
     const double cost_before = table.cost();
     const std::string activity = message("epoch {}", epoch);
     for (size_t i = 0; i < order.size(); ++i) {
-      if (i % kWordsPerReport == 0) report(options.progress, activity, 1.0 * i / order.size());
+      if (i % kWordsPerEpochReport == 0) report(options.progress, activity, 1.0 * i / order.size());
       // Unlike std::shuffle, this gives the same order with every standard library.
       std::swap(order[i], order[i + random() % (order.size() - i)]);
       table.optimize(order[i]);

@@ -147,7 +147,7 @@ void accumulation_kernel(KernelContext& c) {
 
 // Integers keep their own type here, since the extremum of nothing is that type's limit.
 template <class Combine>
-void extremum_kernel(KernelContext& c) {
+void reduce_extremum_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
   if (x.dtype() == DType::Bool) return reduce<Combine, bool>(x, kept_shape(c), c.output());
   if (x.size() > 0 || is_float(x.dtype()))
@@ -174,7 +174,7 @@ void reduce_sum_gradient(Builder& b, GradContext& g) {
 }
 
 // Elements that tie share the gradient evenly, as in PyTorch's amax.
-void extremum_gradient(Builder& b, GradContext& g) {
+void reduce_extremum_gradient(Builder& b, GradContext& g) {
   const Reduction reduction(b, g.node().call());
   const Value x = g.input(0);
   const Value wins = b.equal(x, reduction.restore_axes(g.output()));
@@ -264,12 +264,12 @@ void register_reduction_ops(OpRegistry& r) {
       .gradient(reduce_prod_gradient);
   r.define(op::ReduceMax)
       .shape(reduce_shape_with_elements(max))
-      .kernel(extremum_kernel<MaxOf>)
-      .gradient(extremum_gradient);
+      .kernel(reduce_extremum_kernel<MaxOf>)
+      .gradient(reduce_extremum_gradient);
   r.define(op::ReduceMin)
       .shape(reduce_shape_with_elements(min))
-      .kernel(extremum_kernel<MinOf>)
-      .gradient(extremum_gradient);
+      .kernel(reduce_extremum_kernel<MinOf>)
+      .gradient(reduce_extremum_gradient);
   r.define(op::SumToShape)
       .shape(sum_to_shape_shape)
       .kernel(sum_to_shape_kernel)

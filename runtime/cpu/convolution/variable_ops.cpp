@@ -22,7 +22,7 @@ Fact weights(const ShapeContext& c, int input) {
   return {DType::Float32, c.shape(input)};
 }
 
-void conv_shape(ShapeContext& c) {
+void variable_conv_shape(ShapeContext& c) {
   finish_product_shape(
       c, channels_last(shape_by_rule(op::Conv, c.attrs(), {image(c, Left), weights(c, Right)})));
 }
@@ -80,7 +80,7 @@ void weight_grad_kernel(KernelContext& c) {
 }
 
 Replacement lower(Rewriter& b, const NodeRef& node) {
-  static const Op conv = Op(op::cpu::VariableConv).shape(conv_shape);
+  static const Op conv = Op(op::cpu::VariableConv).shape(variable_conv_shape);
   static const Op transpose = Op(op::cpu::ConvTranspose).shape(transpose_shape).shape_only(kLike);
   static const Op weight_grad = Op(op::cpu::ConvWeightGrad).shape(weight_grad_shape).shape_only(2);
   if (!all_ranked_floats(node) || !node.output().type().shape) return std::nullopt;

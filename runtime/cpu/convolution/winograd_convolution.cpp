@@ -26,8 +26,6 @@ Range nth_part(Range whole, int64_t index, int64_t count) {
 // With weights that change, the points of so many channels, filters and tiles are made and used
 // while the cache has them.
 constexpr int64_t kChannelsAtOnce = 64, kFiltersAtOnce = 128, kTilesInCache = 64;
-// A cache line between the points keeps them out of one another's cache sets.
-constexpr int64_t kGap = 16;
 
 Range nth_block(int64_t index, int64_t size, int64_t total) {
   return {index * size, std::min((index + 1) * size, total)};
@@ -59,7 +57,7 @@ struct Tasks {
 // Room for a row of each tile of a batch, point by point.
 struct PointRows {
   PointRows(int64_t rows, int64_t width)
-      : width(simd::whole_vectors(width)), point(rows * this->width + kGap) {}
+      : width(simd::whole_vectors(width)), point(rows * this->width + kPointGap) {}
   int64_t floats() const { return kWinogradPoints * point; }
   Points at(float* memory) const { return {memory, width, point}; }
 

@@ -14,15 +14,12 @@ using simd::kWinogradInput;
 using simd::kWinogradOutput;
 using simd::kWinogradPoints;
 
-// A cache line between the points keeps them out of one another's cache sets.
-constexpr int64_t kGap = 16;
-
 int64_t tiles_along(int64_t size) {
   return pieces_for(size, kWinogradOutput);
 }
 
 int64_t floats_of_point(int64_t channels, int64_t filters) {
-  return channels * simd::whole_vectors(filters) + kGap;
+  return channels * simd::whole_vectors(filters) + kPointGap;
 }
 
 const float* pixel_of_zeros(int64_t channels) {
@@ -43,7 +40,8 @@ FilterTaps FilterTaps::of(const Tensor& w) {
 }
 
 int64_t WinogradWeights::floats(int64_t channels, int64_t filters) {
-  return kWinogradPoints * floats_of_point(channels, filters) + pieces_for(channels, kGap) * kGap;
+  return kWinogradPoints * floats_of_point(channels, filters) +
+         pieces_for(channels, kPointGap) * kPointGap;
 }
 
 WinogradWeights::WinogradWeights(const FilterTaps& taps, Range some_filters, float* memory)
@@ -180,7 +178,7 @@ void WinogradTiles::convolve(Range tiles, const WinogradWeights& weights, const 
   const int64_t count = tiles.size(), filters = weights.filters;
   // One thread goes through the points in order, so each product can take the place of the input
   // before its own. That halves what the cache must hold.
-  const int64_t stride = std::max(channels_, filters) + kGap;
+  const int64_t stride = std::max(channels_, filters) + kPointGap;
   const int64_t lead = thread_limit() == 1 ? 1 : kWinogradPoints;
   const int64_t tile_stride = ((kWinogradPoints + lead) | 1) * stride;
   const Points products{memory.floats(count * tile_stride), tile_stride, stride};

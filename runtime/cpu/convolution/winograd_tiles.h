@@ -8,6 +8,9 @@
 
 namespace plait::cpu {
 
+/// A cache line between the points keeps them out of one another's cache sets.
+constexpr int64_t kPointGap = 16;
+
 /// The 3x3 taps of each pair of an input channel and a filter.
 struct FilterTaps {
   /// w is [filters, channels, 3, 3].

@@ -19,7 +19,7 @@ const Op& quantized_elementwise_op() {
   return op;
 }
 
-Replacement fuse_quantize(Rewriter& b, const NodeRef& quantize) {
+Replacement fuse_result_quantize(Rewriter& b, const NodeRef& quantize) {
   const std::optional<NodeRef> chain = b.sole_producer(quantize.input(0), op::fused::Elementwise);
   const std::optional<Quantization> result = known_quantization(quantize);
   if (!chain || !result) return std::nullopt;
@@ -56,7 +56,7 @@ Kernel make_kernel(const NodeRef& node, std::vector<bool>&) {
 }  // namespace
 
 void add_quantized_elementwise(Rules& rules) {
-  rules.closing.push_back({"fuse-quantize", {op::QuantizeLinear}, fuse_quantize});
+  rules.closing.push_back({"fuse-quantize", {op::QuantizeLinear}, fuse_result_quantize});
   rules.add_maker(op::cpu::QuantizedElementwise, make_kernel);
 }
 
