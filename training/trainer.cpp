@@ -47,8 +47,10 @@ double checked_rate(double rate) {
   return rate;
 }
 
+}  // namespace
+
 // The scalars that steer the graphs, which are written before each run.
-struct Controls {
+struct TrainerControls {
   Tensor rate = Tensor::scalar(0.0);
   Tensor update = Tensor::scalar<int64_t>(0);
   Tensor updates_now = Tensor::scalar(true);
@@ -62,8 +64,6 @@ struct Controls {
     return tensors;
   }
 };
-
-}  // namespace
 
 class Trainer::State {
  public:
@@ -420,7 +420,7 @@ class Trainer::State {
   /// See Objective.
   Strings unfed_;
   std::string loss_name_;
-  Controls controls_;
+  TrainerControls controls_;
   Progress progress_;
   /// Null unless training is distributed.
   std::unique_ptr<Replicas> replicas_;

@@ -1,5 +1,6 @@
 """Checks plait in a virtual environment that has nothing else. usage: check_alone.py PLUGIN"""
 
+import ctypes
 import importlib.metadata
 import re
 import subprocess
@@ -21,6 +22,16 @@ def check_distribution():
     assert importlib.metadata.version("plait") == plait.__version__
     for name in ("py.typed", "_core.pyi", "../popart/py.typed"):
         assert (PACKAGE / name).is_file(), name
+
+
+def check_onnxruntime_library():
+    assert not list(PACKAGE.glob("lib/plait/*onnxruntime*")), "ONNX Runtime itself is bundled"
+    command = [sys.executable, "-m", "plait", "--onnxruntime-library"]
+    printed = subprocess.check_output(command, text=True).strip()
+    for path in (printed, PACKAGE / "onnxruntime/capi/libonnxruntime.so"):
+        get_base = ctypes.CDLL(path).OrtGetApiBase
+        get_base.restype = ctypes.POINTER(ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_uint32))
+        assert get_base()[0](24), f"{path} gives no table of functions"
 
 
 def check_licenses():
@@ -80,6 +91,7 @@ def check_loaded_libraries():
 
 
 check_distribution()
+check_onnxruntime_library()
 check_licenses()
 check_commands()
 check_bfloat16()

@@ -62,7 +62,8 @@ class Bundle:
         if binary.name != NEWER_RUNTIME:
             self.redirect(binary)
             for mentioned in re.findall(rb"\0(lib[\w+-]+\.so[.\d]*)(?=\0)", binary.read_bytes()):
-                if self.belongs(mentioned.decode()):
+                # Our libonnxruntime.so holds its own name, and must not bring ONNX Runtime's.
+                if mentioned.decode() != binary.name and self.belongs(mentioned.decode()):
                     self.add(mentioned.decode())
 
     def belongs(self, library: str) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-# Their code is compiled into plait's own binaries.
-COMPILED_IN = {"cli11", "eigen", "libgcc", "libstdcxx", "nanobind", "nlohmann_json", "utfcpp"}
+# Their code is compiled into plait's own binaries. So is utfcpp's, which asks for no notice there.
+COMPILED_IN = {"cli11", "eigen", "libgcc", "libstdcxx", "nanobind", "nlohmann_json"}
 INSTALLED = re.compile(r"share/(licenses/|doc/[^/]+/LICEN[CS]E)")
 
 
