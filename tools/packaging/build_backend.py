@@ -10,9 +10,17 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from scikit_build_core.build import build_sdist, prepare_metadata_for_build_wheel
+from scikit_build_core import build
+from scikit_build_core.build import build_sdist
 
 __all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
+
+
+def prepare_metadata_for_build_wheel(
+    metadata_directory: str, config_settings: object = None
+) -> str:
+    # The system need not have CMake.
+    return build.prepare_metadata_for_build_wheel(metadata_directory, {"wheel.cmake": "false"})
 
 
 def build_wheel(
