@@ -80,13 +80,13 @@ class Transformer(nn.Module):
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, vocabulary, bias=False))
 
     def forward(self, ids: Tensor) -> Tensor:
-        x = self.token(ids) + self.position(torch.arange(ids.shape[1]))
+        x = self.token(ids) + self.position(torch.arange(ids.shape[1], device=ids.device))
         for layer in self.layers:
             x = layer(x)
         return self.head(x)
 
     def next_token(self, ids: Tensor, *past: Tensor) -> tuple[Tensor, ...]:
-        x = self.token(ids) + self.position(torch.arange(1) + past[0].shape[2])
+        x = self.token(ids) + self.position(torch.arange(1, device=ids.device) + past[0].shape[2])
         caches = [list(past[i : i + 2]) for i in range(0, len(past), 2)]
         for layer, cache in zip(self.layers, caches, strict=True):
             x = layer(x, cache)
