@@ -17,5 +17,6 @@ void add_convolution_patterns(PatternSet& set);
 void add_normalization_patterns(PatternSet& set);
 void add_activation_patterns(PatternSet& set);
 void add_attention_patterns(PatternSet& set);
+void add_phase_patterns(PatternSet& set);
 
 }  // namespace plait

@@ -46,6 +46,7 @@ PatternSet recognizing_patterns() {
   add_normalization_patterns(set);
   add_activation_patterns(set);
   add_attention_patterns(set);
+  add_phase_patterns(set);
   return set;
 }
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import plait
 import spelled_out
 from pattern_checks import Sample, ops_of
 from plait import _core
@@ -173,3 +174,24 @@ def test_dropout_in_training_keeps_attention_apart(s, b):
     q, k_transposed, v = heads(s)
     model = s.build(b.dropout(b.softmax(q @ k_transposed), 0.5, True) @ v)
     assert ops_of(_core.simplify(model))["Softmax"] == 1
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_the_phase_of_an_empty_bin_is_zero(s, b, is_split):
+    signal = s.array(1, 32, 1)
+    signal[:, :16] = 0.25
+    spectrum = b.stft(s.feed(signal), 8, np.ones(8, np.float32))
+    if is_split:
+        real, imaginary = b.split(spectrum, axis=3, num_outputs=2)
+    else:
+        real, imaginary = (b.gather(b.transpose(spectrum, [3, 0, 1, 2]), i) for i in (0, 1))
+    got = plait.Session(s.build(b.atan(imaginary / real))).run(s.feeds)["y0"].reshape(4, 5)
+    bins = np.fft.rfft(signal.reshape(4, 8)[2:].astype(np.float64))
+    np.testing.assert_array_equal(got[:2], 0)
+    np.testing.assert_allclose(got[2:], np.arctan(bins.imag / bins.real), atol=1e-5)
+
+
+def test_any_other_zero_by_zero_stays_nan(s, b):
+    zeros = np.zeros(3, np.float32)
+    model = s.build(b.atan(s.feed(zeros) / s.feed(zeros)))
+    assert np.isnan(plait.Session(model).run(s.feeds)["y0"]).all()
