@@ -98,7 +98,7 @@ void add_widening(Rules& rules) {
                            {op::Add, op::Sub, op::Mul, op::Div, op::Relu, op::Sigmoid, op::Tanh,
                             op::Erf, op::Sqrt, op::MaxPool},
                            continue_in_float32});
-  rules.fusions.push_back({"compute-in-float32", {op::Reshape}, narrow_later});
+  rules.fusions.push_back({"compute-in-float32", {op::Reshape, op::Transpose}, narrow_later});
   rules.fusions.push_back({"compute-in-float32", {op::Cast}, only_round});
 }
 
