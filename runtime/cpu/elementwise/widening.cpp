@@ -73,15 +73,28 @@ Replacement narrow_later(Rewriter& b, const NodeRef& node) {
   return with_input(b, *cast, 0, with_input(b, node, 0, cast->input(0)));
 }
 
+// The value in float32, if it was that before a Cast and a few Transposes and Reshapes.
+std::optional<Value> rounded_in_float32(Rewriter& b, const Value& half, int moves_left = 4) {
+  if (const std::optional<NodeRef> cast = narrowing_of(half)) {
+    MapProgram rounding;
+    rounding.apply(half.dtype() == DType::Float16 ? MapOp::RoundToFloat16 : MapOp::RoundToBFloat16,
+                   rounding.input(0, DType::Float32));
+    return add_program(b, rounding, {cast->input(0)}, {op::Cast, op::Cast});
+  }
+  const std::optional<NodeRef> move = b.used_once(half) ? producer(half) : std::nullopt;
+  if (!move || moves_left == 0 || !is_any_of(*move, {op::Transpose, op::Reshape}))
+    return std::nullopt;
+  const std::optional<Value> wide = rounded_in_float32(b, move->input(0), moves_left - 1);
+  if (!wide) return std::nullopt;
+  return with_input(b, *move, 0, *wide)[0];
+}
+
 // Cast(Cast(x, half), float32) -> Round(x).
 Replacement only_round(Rewriter& b, const NodeRef& cast) {
-  const std::optional<NodeRef> inner = narrowing_of(cast.input(0));
-  if (!inner || cast.output().dtype() != DType::Float32) return std::nullopt;
-  const bool is_float16 = cast.input(0).dtype() == DType::Float16;
-  MapProgram rounding;
-  rounding.apply(is_float16 ? MapOp::RoundToFloat16 : MapOp::RoundToBFloat16,
-                 rounding.input(0, DType::Float32));
-  return add_program(b, rounding, {inner->input(0)}, {op::Cast, op::Cast});
+  if (!is_half(cast.input(0)) || cast.output().dtype() != DType::Float32) return std::nullopt;
+  const std::optional<Value> rounded = rounded_in_float32(b, cast.input(0));
+  if (!rounded) return std::nullopt;
+  return *rounded;
 }
 
 }  // namespace
@@ -98,7 +111,7 @@ void add_widening(Rules& rules) {
                            {op::Add, op::Sub, op::Mul, op::Div, op::Relu, op::Sigmoid, op::Tanh,
                             op::Erf, op::Sqrt, op::MaxPool},
                            continue_in_float32});
-  rules.fusions.push_back({"compute-in-float32", {op::Reshape, op::Transpose}, narrow_later});
+  rules.fusions.push_back({"compute-in-float32", {op::Reshape}, narrow_later});
   rules.fusions.push_back({"compute-in-float32", {op::Cast}, only_round});
 }
 

@@ -140,6 +140,18 @@ def test_float16_convolution(channels, kernel, groups, side):
     assert_rounded_once(plait.Session(b.build()).run({"x": x})["y"], exact)
 
 
+def test_float16_is_only_rounded_across_a_transpose():
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-99, 99, (24, 24)).astype(np.float16) / 256 for _ in range(2))
+    b = plait.Builder()
+    hidden = b.input("x", "float16", x.shape) @ w
+    b.output("y", b.softmax(b.reshape(b.transpose(hidden, [1, 0]), [48, 12])))
+    assert lowered_ops(b.build())["Cast"] == 2  # of the input and of the output
+    logits = torch.from_numpy((x.astype("d") @ w).astype(np.float16).T.reshape(48, 12))
+    got = plait.Session(b.build()).run({"x": x})["y"]
+    assert_rounded_once(got, logits.double().softmax(-1).numpy())
+
+
 def test_float16_weights_are_never_held_in_float32():
     w = np.ones((1024, 1024), "e")
     b = plait.Builder()
