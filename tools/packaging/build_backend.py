@@ -19,8 +19,8 @@ __all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
 def prepare_metadata_for_build_wheel(
     metadata_directory: str, config_settings: object = None
 ) -> str:
-    # The system need not have CMake.
-    return build.prepare_metadata_for_build_wheel(metadata_directory, {"wheel.cmake": "false"})
+    settings = {"wheel.cmake": "false"}  # the system need not have CMake
+    return str(build.prepare_metadata_for_build_wheel(metadata_directory, settings))
 
 
 def build_wheel(
