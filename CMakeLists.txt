@@ -72,8 +72,9 @@ set(internal_headers ${op_headers} <ir/op.h> <ir/graph.h>)
 # For code whose time goes to the calls that it makes. It compiles a third faster.
 set(light_optimization $<$<CONFIG:Release>:-O1>)
 
-# For the same reason, a release compiles the target's files of one folder as a unity build. A file
-# stays apart if it has what would leak into the next: a macro, a pragma or a plain enum.
+# A release compiles the target's files of one folder as a unity build, which instantiates their
+# templates once. A file stays apart if it has what would leak into the next: a macro, a pragma, a
+# using-directive or a plain enum.
 function(compile_by_folder target)
   if(NOT CMAKE_BUILD_TYPE STREQUAL Release)
     return()

@@ -20,8 +20,8 @@ std::optional<Value> spectrum_of(const Value& part) {
 
 // Divides 0 by 1 in such a bin, so that its phase is atan2(0, 0) = 0.
 Replacement phase_of_zero(Rewriter& b, const NodeRef& atan) {
-  const auto ratio = producer(atan.input(0));
-  if (!ratio || !ratio->is(op::Div)) return std::nullopt;
+  const auto ratio = producer(atan.input(0), op::Div);
+  if (!ratio) return std::nullopt;
   const Value imaginary = ratio->input(0);
   const Value real = ratio->input(1);
   const auto spectrum = spectrum_of(real);
