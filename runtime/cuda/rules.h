@@ -19,6 +19,7 @@ void add_matmul(Rules& rules, bool tf32);
 void add_convolution(Rules& rules, bool tf32);
 void add_fused_convolution(Rules& rules);
 void add_attention(Rules& rules, Precision precision);
+void add_self_attention(Rules& rules, Precision precision);
 void add_quantized_products(Rules& rules, bool tf32);
 void add_narrowing(Rules& rules);
 void add_pooling(Rules& rules);

@@ -52,7 +52,8 @@ endfunction()
 if(TARGET plait_cuda_host)
   add_library(plait_cuda_emulated MODULE ${PROJECT_SOURCE_DIR}/runtime/cuda/dnn_graph.cpp)
   add_emulated_kernels(plait_cuda_emulated ${PLAIT_CUDA_KERNEL_SOURCES})
-  target_include_directories(plait_cuda_emulated PRIVATE ${PROJECT_SOURCE_DIR}/extensions)
+  target_include_directories(plait_cuda_emulated BEFORE PRIVATE include
+                                                                ${PROJECT_SOURCE_DIR}/extensions)
   target_link_options(plait_cuda_emulated PRIVATE -Wl,-Bsymbolic-functions -Wl,--no-undefined)
   target_link_libraries(plait_cuda_emulated PRIVATE plait_cuda_host plait_internal ${CMAKE_DL_LIBS})
 

@@ -220,6 +220,69 @@ struct LayerNorm {
 };
 cudaError_t launch(const LayerNorm& norm, cudaStream_t stream);
 
+// attention.cu
+
+/// [samples, heads, rows, columns], by its strides. The data is null if it is absent.
+struct Matrices {
+  Array array;
+  Index sample;
+  Index head;
+  Index row;
+  Index column;
+};
+
+constexpr int kDeepestHead = 128;
+/// How many queries, or keys, a block takes.
+constexpr int kAttentionRows = 64;
+
+PLAIT_HOST_DEVICE constexpr int blocks_for(int rows) {
+  return (rows + kAttentionRows - 1) / kAttentionRows;
+}
+
+/// As in ops/nn/fused_attention.h. The rows of q, k, v and dy are dense, and start at multiples of
+/// 4 elements from 16-byte boundaries. Offsets and lengths are the same for all heads.
+struct Attention {
+  /// A weight is exp(score - shift) * factor. A log-sum-exp would lose the factor to a large mask.
+  struct Weighting {
+    float shift;
+    float factor;
+  };
+
+  PLAIT_HOST_DEVICE Index heads() const { return samples * key_heads; }
+  PLAIT_HOST_DEVICE int rows() const { return queries * sharing; }
+  PLAIT_HOST_DEVICE Index partial_size() const { return 2 + value_depth; }
+
+  Matrices q, k, v, bias, keep, offsets, lengths, sink, y;
+  Matrices dy, dq, dk, dv;
+  Index samples;
+  Index key_heads;
+  /// How many heads of q share one of k.
+  int sharing;
+  int queries;
+  int keys;
+  int depth;
+  int value_depth;
+  Index window;
+  float scale;
+  float fill;
+  float softcap;
+  float inverse_softcap;
+  bool nan_to_zero;
+  bool masked_to_zero;
+  /// Otherwise the products round their operands to TF32.
+  bool is_exact;
+  bool is_gradient;
+  /// For each row. The forward pass writes them, and the gradient reads them.
+  Weighting* weightings;
+  /// Among how many blocks a row's keys are shared out.
+  int parts;
+  /// Scratch memory: for each row and part, its sums, its greatest score and its total.
+  float* partials;
+  /// The gradient's scratch memory, of a number for each row.
+  float* means;
+};
+cudaError_t launch(const Attention& attention, cudaStream_t stream);
+
 // ordering.cu
 
 /// Keys that sort as the elements do, NaN last. Item n is element n % size of line n / size,
