@@ -118,6 +118,20 @@ Replacement fold_shapes(Rewriter& b, const NodeRef& node) {
   return sizes;
 }
 
+// Reads sizes from what a Transpose was given, so that none runs for its shape alone.
+Replacement read_sizes_before_transposes(Rewriter& b, const NodeRef& node) {
+  std::vector<Value> sources = node.inputs();
+  Ints axes = node.attrs()[attr::axes];
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const std::optional<NodeRef> transpose = producer(sources[i], op::Transpose);
+    if (!transpose) continue;
+    axes[i] = permutation_of(*transpose)[normalize_axis(axes[i], sources[i].rank())];
+    sources[i] = transpose->input(0);
+  }
+  if (sources == node.inputs()) return std::nullopt;
+  return Scope::of(b).add(op_of(node), sources, Attributes(node.attrs()).set(attr::axes, axes));
+}
+
 Replacement widen_weights(Rewriter& b, const NodeRef& node) {
   return widens_weights(node) ? computed_constants(b, node) : std::nullopt;
 }
@@ -128,6 +142,7 @@ void add_folding_patterns(PatternSet& set) {
   set.push_back({"fold-constants", {}, fold_constants});
   set.push_back({std::string(kWidenWeights), {op::Cast, op::DequantizeLinear}, widen_weights});
   set.push_back({"fold-shapes", {}, fold_shapes});
+  set.push_back({"fold-shapes", {op::DimValues}, read_sizes_before_transposes});
 }
 
 }  // namespace plait

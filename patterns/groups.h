@@ -13,6 +13,7 @@ void add_folding_patterns(PatternSet& set);
 void add_layout_patterns(PatternSet& set);
 void add_algebra_patterns(PatternSet& set);
 void add_convolution_patterns(PatternSet& set);
+void add_repeated_head_patterns(PatternSet& set);
 
 void add_normalization_patterns(PatternSet& set);
 void add_activation_patterns(PatternSet& set);

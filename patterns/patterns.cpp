@@ -36,6 +36,7 @@ PatternSet simplifying_patterns() {
   add_layout_patterns(set);
   add_algebra_patterns(set);
   add_convolution_patterns(set);
+  add_repeated_head_patterns(set);
   return set;
 }
 

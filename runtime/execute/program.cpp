@@ -7,6 +7,7 @@
 #include "builder/replay.h"
 #include "builder/scope.h"
 #include "ir/storage.h"
+#include "patterns/branch_sizes.h"
 #include "patterns/folding_allowance.h"
 #include "plait/op/kernel_context.h"
 #include "runtime/backend/device.h"
@@ -100,6 +101,7 @@ Program::Program(Graph graph, const SessionOptions& options, const Strings& dona
   const ThreadLimit limit(threads_);
   const FoldingAllowance allowance;
   Graph lowered = backend->lower(std::exchange(graph, {}));
+  if (options.optimize) lowered = with_sizes_in_branches(std::exchange(lowered, {}));
   executor_ = std::make_unique<Executor>(std::move(lowered), backend);
 }
 
