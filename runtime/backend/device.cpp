@@ -1,5 +1,6 @@
 #include "runtime/backend/device.h"
 
+#include <atomic>
 #include <utility>
 
 #include "ir/storage.h"
@@ -8,8 +9,11 @@ namespace plait {
 namespace {
 
 thread_local DeviceQueue* current_queue = nullptr;
+std::atomic<uint64_t> queues_made = 0;
 
 }  // namespace
+
+DeviceQueue::DeviceQueue() : serial_number(queues_made++) {}
 
 DeviceQueue::Use::Use(DeviceQueue* queue) : previous_(std::exchange(current_queue, queue)) {}
 

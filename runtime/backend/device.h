@@ -18,7 +18,7 @@ class Link;
 /// The work of one run at a time, which the device does in order, and later than it is asked for.
 class DeviceQueue {
  public:
-  /// Does again all that was recorded, on the same addresses.
+  /// Does again all that was recorded, on the same addresses and the same queue.
   using Recording = std::function<void()>;
 
   /// Makes a queue, or none, the calling thread's current one for as long as it lives.
@@ -33,7 +33,11 @@ class DeviceQueue {
   /// The queue of the kernel that this thread is in, or null.
   static DeviceQueue* current();
 
+  DeviceQueue();
   virtual ~DeviceQueue() = default;
+
+  /// No other queue has had it, though one may have had this address.
+  const uint64_t serial_number;
 
   /// Checks a caller's tensors, and waits for whatever is still writing them.
   virtual void accept(std::span<const Tensor* const> foreign) = 0;

@@ -1,5 +1,9 @@
 #include "runtime/backend/rules.h"
 
+#include "builder/scope.h"
+#include "patterns/fusion/fused_ops.h"
+#include "runtime/op_handles.h"
+
 namespace plait {
 
 KernelRule& KernelRule::only_if(Condition condition) {
@@ -31,6 +35,19 @@ const KernelRule* Rules::find(const NodeRef& node) const {
     if (rule.op == op && (!rule.accepts || rule.accepts(node))) return &rule;
   }
   return nullptr;
+}
+
+Pattern stored_cache_pattern() {
+  const auto read_transposed_steps = [](Rewriter& b, const NodeRef& node) -> Replacement {
+    Attributes attrs = node.attrs();
+    std::vector<Value> inputs = node.inputs();
+    const std::optional<Value> steps =
+        absorb_transpose(inputs[1], attrs, attr::steps_order, inputs[1].rank());
+    if (!steps) return std::nullopt;
+    inputs[1] = *steps;
+    return Scope::of(b).add(op_of(node), inputs, attrs);
+  };
+  return {"transposes-as-views", {op::WriteStoredCache}, read_transposed_steps};
 }
 
 }  // namespace plait

@@ -50,6 +50,9 @@ struct Rules {
   Strings lowered_ops;
 };
 
+/// The cache of a Session's state takes its steps in any order, so this takes in their Transpose.
+Pattern stored_cache_pattern();
+
 /// For KernelRule::make, where the kernel needs nothing of the node beforehand.
 inline auto always(Kernel kernel) {
   return [kernel = std::move(kernel)](const NodeRef&, std::vector<bool>&) { return kernel; };

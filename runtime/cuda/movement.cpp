@@ -1,10 +1,12 @@
 // Ops that move elements. Indices are checked on the device, so that the host need not wait.
 #include <bit>
 
+#include "builder/scope.h"
 #include "ops/tensor/indices.h"
 #include "ops/tensor/strided_copy.h"
 #include "runtime/cuda/axes.h"
 #include "runtime/cuda/rules.h"
+#include "runtime/op_handles.h"
 
 namespace plait::cuda {
 namespace {
@@ -213,6 +215,11 @@ void add_movement(Rules& rules) {
   add_strided(op::Split, {1});
   add_strided(op::Tile, {1});
   add_strided(op::Transpose, {});
+  rules
+      .add_maker(op::WriteStoredCache,
+                 [](const NodeRef& node, auto&) { return op_of(node).reference_kernel; })
+      .on_host({2, 3});
+  rules.fusions.push_back(stored_cache_pattern());
 
   rules.add(op::CheckedLengths, registry().get(op::CheckedLengths).reference_kernel)
       .on_host({0})

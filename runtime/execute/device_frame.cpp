@@ -10,11 +10,18 @@ namespace {
 
 // A caller who holds on to a result, or takes turns with two inputs, makes a few sets of addresses.
 constexpr size_t kMaxRecordings = 4;
-// A recording that keeps failing is given up, and its kernels are launched one by one.
-constexpr int kMaxAttempts = 3;
+// Recording costs as much as many launches, so past the first attempts each has to be earned. That
+// gives up a stretch whose recording keeps failing, or whose addresses seldom come back.
+constexpr int64_t kFreeAttempts = 8, kReplaysPerAttempt = 8;
+// Fewer steps are launched as quickly as a recording of them is.
+constexpr size_t kFewestRecorded = 3;
 
 bool can_move(const Tensor& tensor) {
   return tensor.kind() == Kind::Tensor && fits_device(tensor.dtype());
+}
+
+bool is_host_work(const Step& step) {
+  return step.placement == Placement::Host && step.bodies.empty() && !step.is_transfer;
 }
 
 }  // namespace
@@ -27,7 +34,7 @@ void DeviceFrame::run(std::span<const Tensor* const> inputs,
     queue_ = enclosing;
     Binding& binding = start(inputs, owners);
     const std::shared_ptr<void> arena = queue_->allocate(binding.arena_bytes);
-    run_steps(binding, static_cast<std::byte*>(arena.get()), outputs, nullptr);
+    run_all(binding, arena.get(), outputs, nullptr);
     return finish(binding, outputs);
   }
   if (!own_queue_) own_queue_ = static_cast<const DeviceBackend&>(*plan_.backend).make_queue();
@@ -62,11 +69,7 @@ void DeviceFrame::run_model(Binding& binding, std::span<Tensor> outputs,
     device_arena_ = queue_->allocate(binding.arena_bytes);
     device_arena_bytes_ = binding.arena_bytes;
   }
-  waits_for_steps_ = observer != nullptr;
-  postpones_ = binding.is_recordable && !observer;
-  postponed_.clear();
-  run_steps(binding, static_cast<std::byte*>(device_arena_.get()), outputs, observer);
-  if (std::exchange(postpones_, false) && !postponed_.empty()) run_recorded(binding);
+  run_all(binding, device_arena_.get(), outputs, observer);
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& value = binding.slots[plan_.outputs[i]];
@@ -78,59 +81,89 @@ void DeviceFrame::run_model(Binding& binding, std::span<Tensor> outputs,
   finish(binding, outputs);
 }
 
+void DeviceFrame::run_all(Binding& binding, void* arena, std::span<Tensor> outputs,
+                          const StepObserver* observer) {
+  waits_for_steps_ = observer != nullptr;
+  run_steps(binding, static_cast<std::byte*>(arena), outputs, observer);
+  launch_postponed();
+}
+
 // The first run on a set of addresses launches each kernel, which also lets it set itself up. The
 // second records them, and later ones only replay that.
-void DeviceFrame::run_recorded(Binding& binding) {
-  addresses_.clear();
-  for (const BoundStep* bound : postponed_) {
-    for (size_t i = 0; i < bound->inputs.size(); ++i) {
-      const Tensor* input = bound->inputs[i];
-      const bool is_read = input && !bound->step->node.op->reads_only_shape_of(i);
-      if (is_read) addresses_.push_back(input->raw());
-    }
-    for (const Tensor* output : bound->outputs) addresses_.push_back(output->raw());
-  }
+void DeviceFrame::launch_postponed() {
+  if (postponed_.empty()) return;
   const auto launch_all = [&] {
     for (BoundStep* bound : postponed_) launch(*bound);
   };
-  std::list<Binding::Recorded>& recent = binding.recordings;
-  const auto known = std::ranges::find(recent, addresses_, &Binding::Recorded::addresses);
-  if (known == recent.end()) {
-    if (recent.size() == kMaxRecordings) recent.pop_back();
-    recent.push_front({addresses_});
-    return launch_all();
+  DeviceQueue::Recording* replay =
+      postponed_.size() >= kFewestRecorded ? recording_of_postponed() : nullptr;
+  if (replay) {
+    Recordings& made = *postponed_.front()->recordings;
+    if (!*replay && made.attempts < kFreeAttempts + made.replays / kReplaysPerAttempt) {
+      ++made.attempts;
+      *replay = queue_->record(launch_all);
+    }
+    made.replays += *replay != nullptr;
   }
-  recent.splice(recent.begin(), recent, known);
-  if (!known->replay && known->attempts < kMaxAttempts) {
-    ++known->attempts;
-    known->replay = queue_->record(launch_all);
+  replay && *replay ? (*replay)() : launch_all();
+  postponed_.clear();
+  kept_for_postponed_.clear();
+}
+
+// Null if the steps have not run on these addresses lately.
+DeviceQueue::Recording* DeviceFrame::recording_of_postponed() {
+  recording_key_.assign({queue_->serial_number, postponed_.size()});
+  const auto note = [&](const Tensor* tensor) {
+    recording_key_.push_back(reinterpret_cast<uintptr_t>(tensor->raw()));
+  };
+  for (const BoundStep* bound : postponed_) {
+    for (size_t i = 0; i < bound->inputs.size(); ++i) {
+      if (bound->inputs[i] && !bound->step->node.op->reads_only_shape_of(i)) note(bound->inputs[i]);
+    }
+    std::ranges::for_each(bound->outputs, note);
   }
-  known->replay ? known->replay() : launch_all();
+  std::unique_ptr<Recordings>& recordings = postponed_.front()->recordings;
+  if (!recordings) recordings = std::make_unique<Recordings>();
+  std::list<Recordings::Entry>& recent = recordings->recent;
+  const auto known = std::ranges::find(recent, recording_key_, &Recordings::Entry::key);
+  if (known != recent.end()) {
+    recent.splice(recent.begin(), recent, known);
+    return &known->replay;
+  }
+  if (recent.size() == kMaxRecordings) recent.pop_back();
+  recent.push_front({recording_key_});
+  return nullptr;
 }
 
 void DeviceFrame::call_kernel(BoundStep& bound) {
-  if (bound.step->is_transfer) {
-    queue_->copy(*bound.inputs[0], *bound.outputs[0]);
-  } else if (postpones_) {
-    postponed_.push_back(&bound);
-  } else {
-    launch(bound);
-  }
+  if (bound.is_recordable && !waits_for_steps_) return postponed_.push_back(&bound);
+  const bool goes_ahead = bound.is_feed && bound.allocations[0].where == Allocation::Where::Arena;
+  if (!goes_ahead && !is_host_work(*bound.step)) launch_postponed();
+  bound.step->is_transfer ? queue_->copy(*bound.inputs[0], *bound.outputs[0]) : launch(bound);
   if (waits_for_steps_) queue_->wait();
+}
+
+void DeviceFrame::release(std::shared_ptr<const void>& memory) {
+  // Another share must not be kept, or it would stop an update in place.
+  if (!postponed_.empty() && memory.use_count() == 1)
+    kept_for_postponed_.push_back(std::move(memory));
+  memory.reset();
 }
 
 void DeviceFrame::launch(BoundStep& bound) {
   const Step& step = *bound.step;
   // A host op may run a Session of its own, which is no part of this run.
-  const DeviceQueue::Use use(step.placement == Placement::Host && step.bodies.empty() ? nullptr
-                                                                                      : queue_);
+  const DeviceQueue::Use use(is_host_work(step) ? nullptr : queue_);
   queue_->enter(step.node);
   Frame::call_kernel(bound);
   queue_->leave();
 }
 
 void DeviceFrame::run_open_step(BoundStep& bound) {
-  bound.step->is_transfer ? transfer_open(bound) : Frame::run_open_step(bound);
+  if (bound.step->is_transfer) return transfer_open(bound);
+  // Its shape rule may read values on the device.
+  if (!bound.step->is_view && !is_host_work(*bound.step)) launch_postponed();
+  Frame::run_open_step(bound);
 }
 
 void DeviceFrame::transfer_open(BoundStep& bound) {
@@ -141,6 +174,7 @@ void DeviceFrame::transfer_open(BoundStep& bound) {
     output = input;
     return;
   }
+  launch_postponed();
   output = allocate_like(input, to_device);
   queue_->copy(input, output);
   if (!to_device || waits_for_steps_) queue_->wait();

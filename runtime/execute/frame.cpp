@@ -77,7 +77,7 @@ Binding& Frame::binding_for(std::span<const Tensor* const> inputs) {
 // When the same sizes have grown for the second time running, one binding takes all that follow.
 // That pays only if most steps do not depend on them.
 bool Frame::bind_for_growth(std::span<const Tensor* const> inputs) {
-  if (bindings_.size() < 2 || plan_.backend->home() != Placement::Host) return false;
+  if (bindings_.size() < 2) return false;
   const Binding &last = bindings_.front(), &before = *std::next(bindings_.begin());
   if (!last.growth.empty() || !before.growth.empty()) return false;
   const std::vector<bool> growth = growth_between(last.key, key_, inputs);
@@ -128,7 +128,7 @@ void Frame::run_steps(Binding& binding, std::byte* arena, std::span<Tensor> outp
     } else {
       run_step(bound, arena, outputs);
     }
-    for (Tensor* tensor : bound.releases) TensorStorage::owner(*tensor).reset();
+    for (Tensor* tensor : bound.releases) release(TensorStorage::owner(*tensor));
   }
 }
 

@@ -32,6 +32,7 @@ class Frame : protected KernelHost {
   virtual void allocate_output(Tensor& output, const Step& step);
   virtual void run_open_step(BoundStep& bound);
   virtual void call_kernel(BoundStep& bound);
+  virtual void release(std::shared_ptr<const void>& memory) { memory.reset(); }
   virtual void copy_result(const Tensor& value, Tensor& result) { copy_elements(value, result); }
 
   std::vector<Tensor> run_body(std::string_view body, std::vector<Tensor> arguments) override;

@@ -65,8 +65,7 @@ class Binder {
     if (!binding_.growth.empty()) find_models();
     place_buffers();
     list_releases();
-    const auto recordable = [&](const BoundStep& bound) { return is_recordable(bound); };
-    binding_.is_recordable = std::ranges::all_of(binding_.steps, recordable);
+    for (BoundStep& bound : binding_.steps) bound.is_recordable = is_recordable(bound);
   }
 
  private:
@@ -163,15 +162,14 @@ class Binder {
   }
 
   bool is_recordable(const BoundStep& bound) const {
-    if (bound.mode != BoundStep::Mode::Placed) return bound.mode == BoundStep::Mode::View;
-    if (bound.step->is_transfer) return true;
+    if (bound.mode != BoundStep::Mode::Placed || !bound.step->recordable) return false;
     const Node& node = bound.step->node;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId slot = node.inputs[i];
       if (slot == kAbsent || node.op->reads_only_shape_of(i)) continue;
       if (placements_[slot] != Placement::Device && !binding_.is_fixed[slot]) return false;
     }
-    return bound.step->recordable;
+    return true;
   }
 
   // Finds an input for the output to overwrite. One in a buffer of the binding's own is sure to be
@@ -210,10 +208,10 @@ class Binder {
         taken.push_back(plan_.root[allocation.reusable - binding_.slots.data()]);
       if (buffer_of_[slot] == kNoBuffer) {
         buffer_of_[slot] = static_cast<int>(buffers_.size());
-        // A recorded run starts with all of its transfers.
-        const bool is_fed =
+        bound.is_feed =
             bound.step->is_transfer && std::ranges::count(plan_.inputs, plan_.root[node.inputs[0]]);
-        buffers_.push_back({bound.outputs[i]->bytes(), is_fed ? 0 : time, time, &allocation});
+        buffers_.push_back(
+            {bound.outputs[i]->bytes(), bound.is_feed ? 0 : time, time, &allocation});
       } else {
         allocation.where = Allocation::Where::Input;
       }

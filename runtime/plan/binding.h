@@ -28,6 +28,18 @@ struct Allocation {
   Tensor* reusable = nullptr;
 };
 
+/// What has been recorded of some neighbouring steps on a device.
+struct Recordings {
+  struct Entry {
+    /// The queue's serial number, and then the steps' addresses.
+    std::vector<uintptr_t> key;
+    DeviceQueue::Recording replay = nullptr;
+  };
+  /// The most recently used comes first.
+  std::list<Entry> recent;
+  int64_t attempts = 0, replays = 0;
+};
+
 struct BoundStep {
   enum class Mode {
     /// All sizes are known, and the outputs have allocations.
@@ -46,6 +58,13 @@ struct BoundStep {
   std::vector<Tensor*> releases = {};
   bool has_work = true;
   std::shared_ptr<void> kernel_state = nullptr;
+
+  /// On a device: each run asks for the same work.
+  bool is_recordable = false;
+  /// A transfer of an input, which has its place in the arena from the start of the run.
+  bool is_feed = false;
+  /// Of the stretch of recordable steps that starts with this one.
+  std::unique_ptr<Recordings> recordings = nullptr;
 
   // For an open step: what binding promised later steps, and the shape rule's last answer.
   std::vector<Fact> promised = {};
@@ -80,16 +99,6 @@ struct Binding {
   /// The slots that may still hold memory when a run ends.
   std::vector<Tensor*> leftovers;
   size_t arena_bytes = 0;
-
-  /// On a device: once the inputs are there, each run asks for the same work, and nothing else.
-  bool is_recordable = false;
-  struct Recorded {
-    std::vector<const void*> addresses;
-    DeviceQueue::Recording replay = nullptr;
-    int attempts = 0;
-  };
-  /// The most recently used comes first.
-  std::list<Recorded> recordings;
 };
 
 /// The sizes by which the second key exceeds the first, if it does so by one amount. Else empty.

@@ -44,7 +44,7 @@ std::optional<int64_t> fed_size(const Dim& dim, const std::vector<Port>& inputs,
 
 CarriedState::CarriedState(const Model& model, const SessionOptions& options)
     : feeds_(with_defaults(model.inputs(), options), graph_of(model).symbols_are_hints),
-      on_device_(options.device == "cuda") {
+      buffers_(options.device == "cuda") {
   const Graph& graph = graph_of(model);
   for (const auto& [output, input] : options.state) {
     require(!std::ranges::count(feedbacks_, input, &Feedback::input),
@@ -71,7 +71,7 @@ Model CarriedState::wrap(const Model& model, const SessionOptions& options) {
   for (const Port& port : outputs_) graph.outputs.push_back({port.name, graph.find(port.name)});
   for (const Feedback& feedback : feedbacks_)
     graph.outputs.push_back({feedback.output, graph.find(feedback.output)});
-  if (options.optimize && options.device == "cpu")
+  if (options.optimize)
     graph = with_growing_caches(std::move(graph), feedbacks_, options.disabled_patterns);
   return model_of(std::move(graph));
 }
@@ -117,19 +117,20 @@ void CarriedState::run(std::span<const Tensor> feeds, std::span<Tensor> results,
       continue;
     }
     if (!is_fed && !feedback.has_default) argument = first_value(feedback, feeds);
-    if (feedback.growing_axis)
-      argument = to_stored(argument.to_host(), *feedback.growing_axis, buffers_);
+    if (feedback.growing_axis) argument = to_stored(argument, *feedback.growing_axis, buffers_);
   }
   std::vector<Tensor> all(results.begin(), results.end());
-  all.resize(results.size() + feedbacks_.size(), on_device_ ? result_on_device() : Tensor());
+  all.resize(results.size() + feedbacks_.size(),
+             buffers_.is_on_device() ? result_on_device() : Tensor());
   try {
-    CacheBuffers::Transaction transaction(buffers_);
+    const CacheBuffers::Use use(buffers_);
     run_model(arguments, all);
-    transaction.commit();
   } catch (...) {
+    buffers_.roll_back();
     buffers_.keep_only(values_);
     throw;
   }
+  buffers_.commit();
 
   const auto carried = all.begin() + std::ssize(results);
   std::move(all.begin(), carried, results.begin());

@@ -32,7 +32,6 @@ class CarriedState {
   Tensor first_value(const Feedback& feedback, std::span<const Tensor> feeds) const;
 
   FeedChecker feeds_;
-  bool on_device_;
   std::vector<Port> outputs_;
   std::vector<Feedback> feedbacks_;
   /// Empty before the first run.

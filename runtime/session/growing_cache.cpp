@@ -1,11 +1,11 @@
 #include "runtime/session/growing_cache.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "builder/replay.h"
 #include "builder/scope.h"
 #include "ir/axes.h"
+#include "ir/device_memory.h"
 #include "ir/kernel_context.h"
 #include "ir/survey.h"
 #include "ops/nn/cache_write.h"
@@ -24,7 +24,11 @@ enum Input { Stored, Steps, Starts, Length };
 void write_shape(ShapeContext& c) {
   const Dims steps = permuted(c.shape(Steps), c.attrs()[attr::steps_order]);
   Dims shape = written_cache_shape(c, c.shape(Stored), steps, 0);
-  if (!c.has_input(Starts)) shape[0] = shape[0] + steps[0];
+  if (!c.has_input(Starts)) {
+    // The symbols are those that Concat gave, on which later nodes' sizes are built.
+    std::ranges::transform(c.shape(Stored), shape, shape.begin(), unify);
+    shape[0] = shape[0] + steps[0];
+  }
   c.set_shape(0, std::move(shape));
 }
 
@@ -48,24 +52,31 @@ void copy_steps(const Tensor& steps, const Ints& order, int64_t sample, Tensor& 
 }
 
 void write_kernel(KernelContext& c) {
-  CacheBuffers own;  // for a node that is folded
-  CacheBuffers& buffers = CacheBuffers::current() ? *CacheBuffers::current() : own;
   const Tensor &past = c.input(Stored), &steps = c.input(Steps);
+  CacheBuffers own(past.is_cuda());  // for a node that is folded
+  const bool is_carried =
+      CacheBuffers::current() && CacheBuffers::current()->is_on_device() == past.is_cuda();
+  CacheBuffers& buffers = is_carried ? *CacheBuffers::current() : own;
   const Ints& order = c.attrs()[attr::steps_order];
   const int64_t old_length = past.dim(0), count = steps.dim(static_cast<int>(order[0]));
-  if (!c.has_input(Starts)) {
-    Tensor whole = buffers.lengthened(past, old_length + count);
-    copy_steps(steps, order, -1, whole, old_length);
-    return c.set_output(0, std::move(whole));
+  std::span<const int64_t> starts(&old_length, 1);
+  int64_t length = old_length + count;
+  if (c.has_input(Starts)) {
+    starts = c.input(Starts).values<int64_t>();
+    length = std::max(old_length, c.has_input(Length) ? c.input(Length).item<int64_t>() : 0);
   }
-  const int64_t length =
-      std::max(old_length, c.has_input(Length) ? c.input(Length).item<int64_t>() : 0);
-  const std::span<const int64_t> starts = c.input(Starts).values<int64_t>();
   for (const int64_t start : starts) require_steps_fit(start, count, length);
+  const bool is_even = std::ranges::adjacent_find(starts, std::not_equal_to()) == starts.end();
+  if (is_even && !starts.empty()) starts = starts.first(1);
+
   Tensor whole = buffers.lengthened(past, length);
+  if (starts.size() != 1 || starts[0] > old_length || starts[0] + count < length) {
+    Tensor added = steps_of(whole, old_length, length);
+    fill(added, zero_of(added.dtype()));
+  }
   for (int64_t sample = 0; sample < std::ssize(starts); ++sample) {
     buffers.preserve(whole, starts[sample], std::min(starts[sample] + count, old_length));
-    copy_steps(steps, order, sample, whole, starts[sample]);
+    copy_steps(steps, order, is_even ? -1 : sample, whole, starts[sample]);
   }
   c.set_output(0, std::move(whole));
 }
@@ -83,16 +94,15 @@ Ints front_to_axis(int rank, int axis) {
   return order;
 }
 
-// Swaps the first two of the three dimensions that the bytes are seen in.
+// Swaps the first two of the three dimensions that the elements are seen in.
 void swap_leading(const Tensor& from, int64_t rows, int64_t columns, Tensor& to) {
   if (from.size() == 0) return;
-  const size_t run = from.bytes() / rows / columns;
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j) {
-      std::memcpy(static_cast<std::byte*>(to.raw()) + (j * rows + i) * run,
-                  static_cast<const std::byte*>(from.raw()) + (i * columns + j) * run, run);
-    }
-  }
+  const int64_t run = from.size() / rows / columns;
+  StridedCopy copy;
+  copy.add_outer({run, 1, 1});
+  copy.add_outer({rows, columns * run, run});
+  copy.add_outer({columns, run, rows * run});
+  copy.run(from, 0, to, 0);
 }
 
 bool has_one_reader(const Graph& graph, ValueId value) {
@@ -121,7 +131,7 @@ std::optional<int> growing_axis(const Graph& graph, ValueId past, ValueId presen
                                 bool may_replace) {
   const int producer = graph.values[present].producer;
   const auto is_plain = [&](ValueId value) {
-    return graph.fact(value).shape && graph.fact(value).dtype != DType::String;
+    return graph.fact(value).shape && fits_device(graph.fact(value).dtype);
   };
   if (past == kAbsent || producer == kNoNode || !is_plain(past) || !is_plain(present)) return {};
   const Node& node = graph.nodes[producer];

@@ -25,7 +25,7 @@ struct Feedback {
 };
 
 /// Finds the outputs that are their inputs with steps added or replaced, sets their axes, and
-/// returns a graph that writes those steps in place. It must run in a CacheBuffers::Transaction.
+/// returns a graph that writes those steps in place. It must run in a CacheBuffers::Use.
 Graph with_growing_caches(Graph graph, std::vector<Feedback>& feedbacks,
                           const Strings& disabled_patterns);
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "builder/scope.h"
 #include "ops/tensor/indices.h"
 #include "runtime/cpu/attention/kernels.h"
 #include "runtime/op_handles.h"
@@ -38,21 +37,10 @@ void write_cache_kernel(KernelContext& c) {
   });
 }
 
-// The cache of a Session's state takes its steps in any order.
-Replacement read_transposed_steps(Rewriter& b, const NodeRef& node) {
-  Attributes attrs = node.attrs();
-  std::vector<Value> inputs = node.inputs();
-  const std::optional<Value> steps =
-      absorb_transpose(inputs[1], attrs, attr::steps_order, inputs[1].rank());
-  if (!steps) return std::nullopt;
-  inputs[1] = *steps;
-  return Scope::of(b).add(op_of(node), inputs, attrs);
-}
-
 }  // namespace
 
 void add_cache_write(Rules& rules) {
-  rules.fusions.push_back({"transposes-as-views", {op::WriteStoredCache}, read_transposed_steps});
+  rules.fusions.push_back(stored_cache_pattern());
   rules.add(op::WriteCache, write_cache_kernel);
 }
 

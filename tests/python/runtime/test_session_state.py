@@ -1,6 +1,7 @@
 """Sessions that feed outputs back to inputs, and traces."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -65,6 +66,45 @@ def test_no_step_but_the_append_writes_the_whole_cache(form, tmp_path):
         if any(f"101, {WIDTH}]" in o or "[101," in o for o in e["args"]["outputs"])
     ]
     assert whole == ["WriteStoredCache"] * 2
+
+
+def repeated(b, x, form):
+    """Each of the heads twice, as exporters spell that."""
+    if form == "gather":
+        return b.gather(x, np.arange(2 * HEADS) // 2, axis=1)
+    batch, _, length, _ = x.shape
+    x = b.unsqueeze(x, [2])
+    shape = [batch, HEADS, 2, length, WIDTH]
+    x = b.tile(x, [1, 1, 2, 1, 1]) if form == "tile" else b.expand(x, shape)
+    return b.reshape(x, [batch, 2 * HEADS, length, WIDTH])
+
+
+@pytest.mark.parametrize("form", ["gather", "tile", "expand"])
+def test_heads_that_queries_share_are_not_copied(b, form, tmp_path):
+    x = b.input("x", "float32", ["batch", HEADS, "length", WIDTH])
+    past = [b.input(name, "float32", ["samples", HEADS, "past", WIDTH]) for name in STATE.values()]
+    keys, values = b.concat([past[0], x * 2], axis=2), b.concat([past[1], x + 1], axis=2)
+    queries = b.concat([x, -x], axis=1)
+    operands = queries, repeated(b, keys, form), repeated(b, values, form)
+    b.output("y", b.scaled_dot_product_attention(*operands))
+    b.output("keys", keys)
+    b.output("values", values)
+    session, text = plait.Session(b.build(), state=STATE), tokens(101)
+    so_far, new = text[:, :, :100], text[:, :, 100:]
+    feeds = {"x": new, "past_keys": so_far * 2, "past_values": so_far + 1}
+    got = session.trace(feeds, tmp_path / "trace.json")["y"]
+    expected = expected_step(np.concatenate([new, -new], 1), text.repeat(2, 1))
+    np.testing.assert_allclose(got[:, :, 0], expected, atol=1e-5)
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    whole = [e["name"] for e in events if any(re.search("10[01]", o) for o in e["args"]["outputs"])]
+    assert whole == ["WriteStoredCache"] * 2
+
+
+@pytest.mark.parametrize("heads", [[0, 1, 0, 1], [0, 0, 0, 1], [1, 1, 0, 0], [0, 0, 1, 1, 1]])
+def test_heads_in_another_order_are_not_taken_for_shared_ones(s, b, heads):
+    k, v = (b.gather(s.input(1, 2, 5, 4), heads, axis=1) for _ in range(2))
+    y = b.scaled_dot_product_attention(s.input(1, len(heads), 3, 4), k, v)
+    s.assert_same_results(s.build(y), "share-repeated-heads")
 
 
 def test_feeding_the_state_replaces_it_and_is_not_written_to():

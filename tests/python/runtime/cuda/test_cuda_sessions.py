@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import plait
 from checkout import PREFIX
-from runtime.test_session_state import STATE, decoder, tokens
 from training_models import (
     assert_same_bits,
     batch,
@@ -253,15 +252,6 @@ def test_threads_share_a_session():
     with ThreadPoolExecutor(4) as pool:
         for given, result in zip(feeds, pool.map(on_cuda.run, feeds), strict=True):
             assert_allclose(result["y"], on_cpu.run(given)["y"], rtol=1e-5)
-
-
-@cuda
-def test_state_is_carried_on_the_device():
-    model, text = decoder("spelled out"), tokens(6)
-    on_cpu, on_cuda = (plait.Session(model, device=d, state=STATE) for d in ("cpu", "cuda"))
-    for step in range(6):
-        feeds = {"x": text[:, :, step : step + 1], "pick": -1}
-        assert_allclose(on_cuda.run(feeds)["y"], on_cpu.run(feeds)["y"], atol=1e-5)
 
 
 # The host's share

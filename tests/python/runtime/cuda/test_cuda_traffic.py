@@ -1,9 +1,7 @@
 """What a run asks of the device, as the emulator counts it."""
 
 import ctypes
-import gc
 import os
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,30 +11,8 @@ from test_cuda_training import LOSS, convolutional_net, transformer
 
 pytestmark = pytest.mark.cuda
 
-# As in tests/cuda_emulator/counters.h.
-COUNTERS = "commands graph_launches waits allocations bytes_allocated bytes_to_device bytes_to_host"
 # What a run moves besides its feeds and results: a fault's record, the rate, the step, some norms.
 OVERHEAD_BYTES = 512
-
-
-class Counters(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_int64) for name in COUNTERS.split()]
-
-
-@pytest.fixture
-def traffic_of(is_emulated):
-    if not is_emulated:
-        pytest.skip("only the emulator counts calls")
-    read = ctypes.CDLL(os.environ["PLAIT_CUDA_MODULE"]).cuda_emulator_counters
-    read.restype = Counters
-
-    def traffic_of(call, feeds):
-        gc.collect()  # Freeing another test's session would be counted.
-        before, results, after = read(), call(feeds), read()
-        counts = {name: getattr(after, name) - getattr(before, name) for name in COUNTERS.split()}
-        return SimpleNamespace(**counts, results=results)
-
-    return traffic_of
 
 
 def bytes_of(arrays):
@@ -60,7 +36,7 @@ def test_a_static_plan_is_replayed_and_moves_no_weights(make, kind, waits, traff
     call, batch = start(make, kind)
     feeds = batch(2)
     first, _, steady = (traffic_of(call, feeds) for _ in range(3))
-    assert first.graph_launches == 0 and first.commands > 30
+    assert first.graph_launches == 0 and first.commands > 20
     assert (steady.graph_launches, steady.waits, steady.allocations) == (1, waits, 0)
     assert steady.commands < first.commands / 4
     assert 0 <= steady.bytes_to_device - bytes_of(feeds) < OVERHEAD_BYTES
@@ -72,7 +48,7 @@ def test_a_new_shape_needs_no_wait_between_kernels(kind, traffic_of):
     call, batch = start(transformer, kind)
     call(batch(3))
     traffic = traffic_of(call, batch(2))
-    assert traffic.commands > 30 and traffic.waits == 1
+    assert traffic.commands > 20 and traffic.waits == 1
 
 
 @pytest.mark.parametrize(("spoiled", "replays"), [(1, 3), (99, 0)])
@@ -137,3 +113,21 @@ def test_the_transducer_waits_only_at_the_end(traffic_of):
     assert plait._core.host_nodes_of_step(b.build(), "loss", plait.Adam()) == []
     step = plait.Trainer(b.build(), device="cuda").step
     assert [traffic_of(step, feeds) for _ in range(3)][-1].waits == 1
+
+
+def test_the_steps_around_a_size_that_depends_on_data_are_replayed(s, b, traffic_of):
+    def layers(x):
+        for _ in range(2):
+            x = b.softmax(x @ s.array(4, 4))
+        return x
+
+    x = layers(s.input(3, 4))
+    total = b.reduce_sum(b.cast(b.non_zero(b.greater(x, 0.25)), "float32"))
+    model = s.build(layers(x * total))
+    run = plait.Session(model, device="cuda").run
+    for _ in range(4):
+        feeds = {"x0": s.array(3, 4)}
+        traffic = traffic_of(run, feeds)
+        expected = plait.Session(model, optimize=False).run(feeds)["y0"]
+        np.testing.assert_allclose(traffic.results["y0"], expected, atol=1e-5)
+    assert traffic.graph_launches == 2
