@@ -114,6 +114,7 @@ Rules make_rules(Precision precision) {
   add_quantized_products(rules, tf32);
   add_pooling(rules);
   add_normalization(rules);
+  add_batch_norm(rules);
   add_signals(rules);
   add_ctc(rules);
   add_random(rules);

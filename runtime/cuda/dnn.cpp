@@ -6,6 +6,10 @@
 namespace plait::cuda {
 namespace {
 
+void check_cudnn(cudnnStatus_t status, std::string_view call) {
+  if (status != CUDNN_STATUS_SUCCESS) fail("{} failed: {}", call, cudnnGetErrorString(status));
+}
+
 bool is_misaligned(const Tensor& tensor) {
   return tensor.is_cuda() && reinterpret_cast<uintptr_t>(tensor.raw()) % 16 != 0;
 }
@@ -42,10 +46,6 @@ KernelRule& add_aligned(Rules& rules, const std::string& op, Kernel kernel) {
   });
 }
 
-void check_cudnn(cudnnStatus_t status, std::string_view call) {
-  if (status != CUDNN_STATUS_SUCCESS) fail("{} failed: {}", call, cudnnGetErrorString(status));
-}
-
 cudnnHandle_t cudnn() {
   struct Dnn {
     Dnn() { check_cudnn(cudnnCreate(&handle), "cudnnCreate"); }
@@ -58,72 +58,6 @@ cudnnHandle_t cudnn() {
     queue.cudnn = borrowed;
   }
   return static_cast<Dnn*>(queue.cudnn.get())->handle;
-}
-
-bool suits_cudnn(DType dtype, const Shape& shape) {
-  const bool has_type = dtype == DType::Float32 || dtype == DType::Float64 ||
-                        dtype == DType::Float16 || dtype == DType::BFloat16;
-  return has_type && shape.size() <= 5 && product(shape) > 0 && product(shape) <= INT32_MAX;
-}
-
-cudnnDataType_t cudnn_type(DType dtype) {
-  if (dtype == DType::Float16) return CUDNN_DATA_HALF;
-  if (dtype == DType::BFloat16) return CUDNN_DATA_BFLOAT16;
-  return dtype == DType::Float64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
-}
-
-std::vector<int> padded_list(const Ints& values, size_t count, int filler) {
-  std::vector<int> list(values.begin(), values.end());
-  if (list.size() < count) list.resize(count, filler);
-  return list;
-}
-
-std::shared_ptr<cudnnTensorStruct> describe_tensor(DType dtype, const Shape& shape) {
-  const std::vector<int> sizes = padded_list(shape, 4, 1);
-  const std::vector<int> strides = padded_list(strides_of(shape), 4, 1);
-  auto descriptor = create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
-  check_cudnn(
-      cudnnSetTensorNdDescriptor(descriptor.get(), cudnn_type(dtype),
-                                 static_cast<int>(sizes.size()), sizes.data(), strides.data()),
-      "cudnnSetTensorNdDescriptor");
-  return descriptor;
-}
-
-const void* one_for(DType dtype) {
-  static constexpr float kFloat = 1;
-  static constexpr double kDouble = 1;
-  return dtype == DType::Float64 ? static_cast<const void*>(&kDouble) : &kFloat;
-}
-
-const void* zero_for(DType dtype) {
-  static constexpr float kFloat = 0;
-  static constexpr double kDouble = 0;
-  return dtype == DType::Float64 ? static_cast<const void*>(&kDouble) : &kFloat;
-}
-
-bool has_even_padding(const Window& window) {
-  for (int axis = 0; axis < window.rank(); ++axis) {
-    const int64_t room = window.input[axis] + 2 * window.pads_begin[axis] - window.extent(axis);
-    if (window.pads_begin[axis] < 0 || room < 0 || room > INT32_MAX / 2) return false;
-    if (room / window.strides[axis] + 1 != window.output[axis]) return false;
-  }
-  return true;
-}
-
-kernels::Window kernel_window(const Window& window) {
-  const int rank = window.rank();
-  require(rank <= kernels::kSpatialAxes, "on CUDA, a window may have at most {} axes, got {}",
-          kernels::kSpatialAxes, rank);
-  kernels::Window result{.rank = rank,
-                         .inputs = product(window.input),
-                         .outputs = product(window.output),
-                         .taps = product(window.kernel)};
-  for (int i = 0; i < rank; ++i) {
-    result.axes[rank - 1 - i] = {window.input[i],   window.output[i],    window.kernel[i],
-                                 window.strides[i], window.dilations[i], window.pads_begin[i],
-                                 window.pads_end[i]};
-  }
-  return result;
 }
 
 }  // namespace plait::cuda

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "ir/axes.h"
+#include "ir/convert.h"
 #include "runtime/cuda/dnn.h"
 
 namespace plait::cuda {
@@ -21,6 +22,7 @@ bool is_given(const DnnOperand& operand) {
 
 fe::DataType_t data_type(DType dtype) {
   if (dtype == DType::Float16) return fe::DataType_t::HALF;
+  if (dtype == DType::Float64) return fe::DataType_t::DOUBLE;
   return dtype == DType::BFloat16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT;
 }
 
@@ -29,8 +31,8 @@ class Plan final : public DnnGraph {
  public:
   explicit Plan(DType dtype) {
     graph.set_io_data_type(data_type(dtype))
-        .set_intermediate_data_type(fe::DataType_t::FLOAT)
-        .set_compute_data_type(fe::DataType_t::FLOAT);
+        .set_intermediate_data_type(data_type(widened(dtype)))
+        .set_compute_data_type(data_type(widened(dtype)));
   }
 
   Node input(const Operands& operands, int i) {
@@ -43,10 +45,13 @@ class Plan final : public DnnGraph {
     describe(node->set_output(true), operands, i);
   }
 
-  bool build(const std::vector<fe::NumericalNote_t>& unwanted) {
+  bool build(const std::vector<fe::NumericalNote_t>& unwanted, int64_t most_workspace) {
     return graph.validate().is_good() && graph.build_operation_graph(cudnn()).is_good() &&
            graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_good() &&
-           graph.deselect_numeric_notes(unwanted).check_support().is_good() &&
+           graph.deselect_numeric_notes(unwanted)
+               .deselect_workspace_greater_than(most_workspace)
+               .check_support()
+               .is_good() &&
            graph.build_plans().is_good();
   }
 
@@ -91,34 +96,62 @@ DnnGraph::Shared shared_plan(Ints key, const DnnGraph::Operands& operands,
   return plan;
 }
 
+void define_convolution(Plan& plan, kernels::Unknown unknown, const DnnGraph::Operands& operands,
+                        const Window& window, bool relu) {
+  enum { X, W, Bias, Residual, Y };
+  const auto input = [&](int i) { return plan.input(operands, i); };
+  const auto with_window = [&](auto attributes) {
+    const auto for_each_axis = [&](Ints list, int64_t filler) {
+      list.resize(operands[X].order.size() - 2, filler);
+      return list;
+    };
+    return attributes.set_padding(for_each_axis(window.pads_begin, 0))
+        .set_stride(for_each_axis(window.strides, 1))
+        .set_dilation(for_each_axis(window.dilations, 1));
+  };
+  if (unknown == kernels::Unknown::X) {
+    const auto attributes = with_window(fe::graph::Conv_dgrad_attributes());
+    return Plan::output(plan.graph.conv_dgrad(input(Y), input(W), attributes), operands, X);
+  }
+  if (unknown == kernels::Unknown::W) {
+    const auto attributes = with_window(fe::graph::Conv_wgrad_attributes());
+    return Plan::output(plan.graph.conv_wgrad(input(Y), input(X), attributes), operands, W);
+  }
+  const auto pointwise = [](fe::PointwiseMode_t mode) {
+    return fe::graph::Pointwise_attributes().set_mode(mode);
+  };
+  Node y =
+      plan.graph.conv_fprop(input(X), input(W), with_window(fe::graph::Conv_fprop_attributes()));
+  // The order of cuDNN's precompiled kernels.
+  for (const int addend : {Residual, Bias}) {
+    if (is_given(operands[addend]))
+      y = plan.graph.pointwise(y, input(addend), pointwise(fe::PointwiseMode_t::ADD));
+  }
+  if (relu) y = plan.graph.pointwise(y, pointwise(fe::PointwiseMode_t::RELU_FWD));
+  Plan::output(y, operands, Y);
+}
+
 }  // namespace
 
-DnnGraph::Shared DnnGraph::convolution(const Operands& operands, const Window& window, bool relu) {
-  enum { X, W, Bias, Residual, Y };
-  Ints key = {relu};
+DnnGraph::Shared DnnGraph::convolution(kernels::Unknown unknown, const Operands& operands,
+                                       const Window& window, ConvolutionOptions options) {
+  using enum fe::NumericalNote_t;
+  constexpr int64_t kMostWorkspace = int64_t{1} << 30;
+  // The transforms lose several digits, and spread a NaN to its neighbours.
+  std::vector unwanted = {WINOGRAD, FFT, DOWN_CONVERT_INPUTS, REDUCED_PRECISION_REDUCTION};
+  if (operands[0].tensor.dtype() == DType::Float32 && !options.tf32)
+    unwanted.push_back(TENSOR_CORE);
+  Ints key = {static_cast<int64_t>(unknown), options.tf32, options.relu};
   for (const Ints* list : {&window.pads_begin, &window.strides, &window.dilations})
     key.insert(key.end(), list->begin(), list->end());
-  return shared_plan(key, operands, [&](Plan& plan) {
-    const auto pointwise = [](fe::PointwiseMode_t mode) {
-      return fe::graph::Pointwise_attributes().set_mode(mode);
-    };
-    Node y = plan.graph.conv_fprop(plan.input(operands, X), plan.input(operands, W),
-                                   fe::graph::Conv_fprop_attributes()
-                                       .set_padding(window.pads_begin)
-                                       .set_stride(window.strides)
-                                       .set_dilation(window.dilations));
-    // The order of cuDNN's precompiled kernels.
-    for (const int addend : {Residual, Bias}) {
-      if (is_given(operands[addend]))
-        y = plan.graph.pointwise(y, plan.input(operands, addend),
-                                 pointwise(fe::PointwiseMode_t::ADD));
-    }
-    if (relu) y = plan.graph.pointwise(y, pointwise(fe::PointwiseMode_t::RELU_FWD));
-    Plan::output(y, operands, Y);
-    // The transforms spread a NaN to its neighbours.
-    return plan.build({fe::NumericalNote_t::NONDETERMINISTIC, fe::NumericalNote_t::WINOGRAD,
-                       fe::NumericalNote_t::FFT});
-  });
+  const auto define = [&](Plan& plan) {
+    define_convolution(plan, unknown, operands, window, options.relu);
+    return plan.build(unwanted, kMostWorkspace);
+  };
+  unwanted.push_back(NONDETERMINISTIC);
+  if (Shared deterministic = shared_plan(key, operands, define)) return deterministic;
+  unwanted.pop_back();
+  return shared_plan(key, operands, define);
 }
 
 DnnGraph::Shared DnnGraph::attention(const Operands& operands, double scale, bool is_causal) {
@@ -142,7 +175,7 @@ DnnGraph::Shared DnnGraph::attention(const Operands& operands, double scale, boo
           with_masks(fe::graph::SDPA_backward_attributes()));
       for (const int i : {Q, K, V}) Plan::output(gradients[i], operands, Dq + i);
     }
-    return plan.build({});
+    return plan.build({}, INT64_MAX);
   });
 }
 

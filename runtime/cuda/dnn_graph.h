@@ -6,10 +6,11 @@
 
 #include "ops/nn/window.h"
 #include "plait/tensor.h"
+#include "runtime/cuda/kernels/arguments.h"
 
 namespace plait::cuda {
 
-/// A tensor of four axes, which is read with them in `order`. It may be an empty Tensor.
+/// A tensor that is read with its axes in `order`. It may be an empty Tensor.
 struct DnnOperand {
   Tensor tensor;
   Ints order = {0, 1, 2, 3};
@@ -22,8 +23,15 @@ class DnnGraph {
   using Operands = std::vector<DnnOperand>;
   using Shared = std::shared_ptr<const DnnGraph>;
 
-  /// y = relu(x * w + residual + bias), on {x, w, bias, residual, y}. The window has even pads.
-  static Shared convolution(const Operands& operands, const Window& window, bool relu);
+  struct ConvolutionOptions {
+    /// Whether float32 may be rounded for the tensor cores.
+    bool tf32;
+    bool relu = false;
+  };
+  /// y = relu(x * w + residual + bias), on {x, w, bias, residual, y}; or x or w, as the gradients
+  /// of y = x * w. The window has even pads.
+  static Shared convolution(kernels::Unknown unknown, const Operands& operands,
+                            const Window& window, ConvolutionOptions options);
   /// On {q, k, v, bias, y, statistics}; or the gradient, if {dy, dq, dk, dv} follow those.
   static Shared attention(const Operands& operands, double scale, bool is_causal);
 

@@ -1,13 +1,15 @@
-// cuda.Conv: a convolution of images with constant weights, in the layout of the tensor cores, with
-// its epilogue. Exact float32, which does not use those, keeps ONNX's layout.
+// Convolutions of images in the layout of the tensor cores: cuda.Conv, with its epilogue, and its
+// gradients. Exact float32, which does not use those, keeps ONNX's layout.
+#include <variant>
+
 #include "builder/scope.h"
-#include "ops/tensor/strided_copy.h"
 #include "patterns/fusion/channels_last.h"
 #include "patterns/fusion/epilogue.h"
 #include "patterns/fusion/fused_ops.h"
+#include "runtime/cuda/convolution.h"
 #include "runtime/cuda/dnn.h"
-#include "runtime/cuda/dnn_graph.h"
 #include "runtime/cuda/epilogue.h"
+#include "runtime/cuda/images.h"
 #include "runtime/cuda/op_handles.h"
 
 namespace plait::cuda {
@@ -19,45 +21,54 @@ void conv_shape(ShapeContext& c) {
       c, channels_last(shape_by_rule(op::Conv, c.attrs(), {operand(Left), operand(Right)})));
 }
 
+// Of two axes, with even pads.
+bool is_plain_window(const NodeRef& node) {
+  const Ints pads = node.attrs().ints_or(attr::pads, Ints(4));
+  return all_ranked_floats(node) && node.input(0).rank() == 4 &&
+         !node.attrs()[attr::auto_pad].starts_with("SAME") && pads.size() == 4 &&
+         pads[0] == pads[2] && pads[1] == pads[3] && pads[0] >= 0 && pads[1] >= 0;
+}
+
 Replacement lower(Rewriter& b, const NodeRef& node) {
   static const Op op = Op(op::cuda::Conv).shape(conv_shape);
-  const Tensor* w = known_value(node.input(Right));
-  const Ints pads = node.attrs().ints_or(attr::pads, Ints(4));
-  if (!w || w->rank() != 4 || w->size() == 0 || !all_ranked_floats(node) ||
-      node.attrs()[attr::auto_pad].starts_with("SAME") || pads.size() != 4 || pads[0] != pads[2] ||
-      pads[1] != pads[3] || pads[0] < 0 || pads[1] < 0)
-    return std::nullopt;
+  if (!is_plain_window(node)) return std::nullopt;
   const std::vector<Value> inputs = {to_channels_last(b, node.input(Left)),
                                      to_channels_last(b, node.input(Right)), node.input(Bias)};
   return to_channels_first(b, Scope::of(b).add(op, inputs, node.attrs()));
 }
 
+// The last input gives only its shape, and its Transpose is the one that the forward pass has.
+Replacement lower_gradient(Rewriter& b, const NodeRef& node) {
+  static const Op of_x = channels_last_op(op::cuda::ConvInputGrad, op::ConvInputGrad);
+  static const Op of_w = channels_last_op(op::cuda::ConvWeightGrad, op::ConvWeightGrad);
+  if (!is_plain_window(node)) return std::nullopt;
+  std::vector<Value> inputs = node.inputs();
+  for (Value& input : inputs) input = to_channels_last(b, input);
+  const Op& op = node.is(op::ConvInputGrad) ? of_x : of_w;
+  return to_channels_first(b, Scope::of(b).add(op, inputs, node.attrs()));
+}
+
 void conv_kernel(KernelContext& c) {
-  Tensor& y = c.output();
-  if (c.input(Left).size() == 0) {
-    fill(y, zero_of(y.dtype()));
-    return apply_epilogue(c);
-  }
+  const Convolution p = convolution_of(c.attrs(), kernels::Unknown::Y, c.input(Left),
+                                       c.input(Right), c.output(), /*has_channels_last=*/true);
   const auto image = [](const Tensor& x) { return DnnOperand{x, {0, 3, 1, 2}}; };
-  const Tensor bias = c.has_input(Bias) ? c.input(Bias).reshaped({1, 1, 1, y.dim(3)}) : Tensor();
-  const DnnGraph::Operands whole = {image(c.input(Left)), image(c.input(Right)), image(bias),
-                                    image(optional_input(c, Residual)), image(y)};
-  const DnnGraph::Operands plain = {whole[Left], whole[Right], {}, {}, whole.back()};
-  const auto& [graph, is_fused] = state_for_shapes<std::pair<DnnGraph::Shared, bool>>(c, [&] {
-    const Window window = conv_window(c.attrs(), channels_first(c.input(Left).shape()),
-                                      channels_first(c.input(Right).shape()));
+  const Tensor bias = c.has_input(Bias) ? c.input(Bias).reshaped({1, 1, 1, p.y.dim(3)}) : Tensor();
+  const DnnGraph::Operands operands = {image(p.x), image(p.w), image(bias),
+                                       image(optional_input(c, Residual)), image(p.y)};
+  using Way = std::variant<DnnGraph::Shared, ConvolutionSolver>;
+  const Way& way = state_for_shapes<Way>(c, [&]() -> Way {
     const MapOp activation = activation_kind(c.attrs());
     const bool is_relu = activation == MapOp::Relu;
-    const DnnGraph::Shared fused = is_relu || activation == MapOp::Copy
-                                       ? DnnGraph::convolution(whole, window, is_relu)
-                                       : nullptr;
-    return std::pair(fused ? fused : DnnGraph::convolution(plain, window, false), fused != nullptr);
+    if (p.x.size() > 0 && (is_relu || activation == MapOp::Copy)) {
+      const DnnGraph::Shared fused =
+          DnnGraph::convolution(p.unknown, operands, p.window, {.tf32 = true, .relu = is_relu});
+      if (fused) return fused;
+    }
+    return ConvolutionSolver(p, /*tf32=*/true);
   });
-  require(graph != nullptr,
-          "cuDNN has no engine for {} and {}; disable the pattern channels-last to run them",
-          c.input(Left), c.input(Right));
-  graph->run(is_fused ? whole : plain);
-  if (!is_fused) apply_epilogue(c);
+  if (const auto* fused = std::get_if<DnnGraph::Shared>(&way)) return (*fused)->run(operands);
+  std::get<ConvolutionSolver>(way).solve(p);
+  apply_epilogue(c);
 }
 
 Replacement keep_what_cudnn_applies(Rewriter& b, const NodeRef& node) {
@@ -69,6 +80,8 @@ Replacement keep_what_cudnn_applies(Rewriter& b, const NodeRef& node) {
 
 void add_fused_convolution(Rules& rules) {
   rules.fusions.push_back({"channels-last", {op::Conv}, lower});
+  rules.fusions.push_back(
+      {"channels-last", {op::ConvInputGrad, op::ConvWeightGrad}, lower_gradient});
   add_channels_last_patterns(rules.fusions);
   rules.adaptations.push_back({kSplitEpilogue, {op::cuda::Conv}, keep_what_cudnn_applies});
   add_aligned(rules, op::cuda::Conv, conv_kernel);

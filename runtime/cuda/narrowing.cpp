@@ -30,7 +30,10 @@ bool was_narrow(const Value& x) {
 Replacement compute_narrow(Rewriter& b, const NodeRef& node) {
   if (!is_float32(node.input(0)) || !is_float32(node.output())) return std::nullopt;
   std::vector<Value> inputs = node.inputs();
-  for (Value& input : inputs) {
+  // Batch normalisation keeps its parameters and statistics as they are.
+  size_t count = node.is(op::BatchNormalization) ? 1 : inputs.size();
+  if (node.is(op::BatchNormalizationGrad)) count = 2;
+  for (Value& input : std::span(inputs).first(count)) {
     if (is_float32(input)) input = narrowed(b, input);
   }
   Results results = copy_node(b, node_of(node), inputs);
@@ -94,11 +97,13 @@ void add_narrowing(Rules& rules) {
       rules.adaptations.end(),
       {{kName,
         {op::fused::MatMul, op::cuda::Conv, op::Conv, op::ConvTranspose, op::ConvInputGrad,
-         op::ConvWeightGrad, op::microsoft::MatMulNBits, op::MatMulNBitsGrad},
+         op::ConvWeightGrad, op::cuda::ConvInputGrad, op::cuda::ConvWeightGrad,
+         op::microsoft::MatMulNBits, op::MatMulNBitsGrad},
         compute_narrow},
        {kName,
         {op::Reshape, op::Flatten, op::Squeeze, op::Unsqueeze, op::Transpose, op::Slice, op::Split,
-         op::Concat, op::Expand, op::Gather, op::MaxPool, op::LayerNormalization,
+         op::Concat, op::Expand, op::Gather, op::MaxPool, op::cuda::MaxPool, op::cuda::MaxPoolGrad,
+         op::BatchNormalization, op::BatchNormalizationGrad, op::LayerNormalization,
          op::LayerNormalizationGrad, op::RMSNormalization},
         follow_first_input},
        {kName, arithmetic, follow_elementwise},

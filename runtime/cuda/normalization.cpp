@@ -1,16 +1,11 @@
-// Softmax and layer normalisation on kernels of our own, and batch normalisation on cuDNN.
+// Softmax and layer normalisation.
 #include <algorithm>
-#include <cmath>
 
 #include "ir/convert.h"
-#include "ops/tensor/strided_copy.h"
-#include "runtime/cuda/dnn.h"
-#include "runtime/cuda/map_program.h"
+#include "runtime/cuda/rules.h"
 
 namespace plait::cuda {
 namespace {
-
-using Register = MapProgram::Register;
 
 // The backward ops take (dy, y).
 Kernel softmax_kernel(bool logarithm) {
@@ -73,149 +68,6 @@ void layer_norm_grad_kernel(KernelContext& c) {
   reduce(kernels::Combine::Sum, dy, {1, norm.width}, c.output(2));
 }
 
-// Batch normalisation
-
-enum Input { X, Scale, Bias, Mean, Variance };
-
-// The most samples that cuDNN takes in each of its modes.
-constexpr int64_t kLargestBatch = 65535;
-
-// x as cuDNN takes it: [batch, channels, rest], with parameters in the type that it computes in.
-struct Channels {
-  Channels(const Tensor& x, const Attributes& attrs)
-      : shape(x.rank() == 1 ? Shape{x.size(), 1, 1}
-                            : Shape{x.dim(0), x.dim(1), lines_along(x.shape(), 1).inner}),
-        wide(widened(x.dtype())),
-        dtype(x.dtype() == DType::Float16 ? x.dtype() : wide),
-        epsilon(attrs[attr::epsilon]) {}
-
-  int64_t per_channel() const { return shape[0] * shape[2]; }
-  auto describe_data() const {
-    require(suits_cudnn(dtype, shape), "on CUDA, x may have at most {} elements in training",
-            INT32_MAX);
-    return describe_tensor(dtype, shape);
-  }
-  auto describe_parameters() const { return describe_tensor(wide, {1, shape[1]}); }
-
-  Shape shape;
-  DType wide, dtype;
-  double epsilon;
-};
-
-// For batches beyond cuDNN's reach.
-void normalize_elementwise(KernelContext& c, const Channels& channels) {
-  MapProgram p;
-  std::vector<Tensor> inputs;
-  std::vector<Register> in;
-  for (int i = X; i <= Variance; ++i) {
-    inputs.push_back(c.input(i).reshaped(i == X ? channels.shape : Shape{channels.shape[1], 1}));
-    in.push_back(p.cast(p.input(i, c.input(i).dtype()), channels.wide));
-  }
-  const Register epsilon = p.constant(channels.epsilon, channels.wide);
-  const Register deviation = p.apply(MapOp::Sqrt, p.apply(MapOp::Add, in[Variance], epsilon));
-  const Register factor = p.apply(MapOp::Div, in[Scale], deviation);
-  const Register scaled = p.apply(MapOp::Mul, p.apply(MapOp::Sub, in[X], in[Mean]), factor);
-  p.cast(p.apply(MapOp::Add, scaled, in[Bias]), c.output().dtype());
-  Tensor y = c.output().reshaped(channels.shape);
-  run_program(p, inputs, y);
-}
-
-void normalize_by_given(KernelContext& c, const Channels& channels) {
-  if (!suits_cudnn(channels.dtype, channels.shape) || channels.shape[0] > kLargestBatch)
-    return normalize_elementwise(c, channels);
-  const auto parameter = [&](Input i) { return cast(c.input(i), channels.wide).raw(); };
-  const auto data = channels.describe_data();
-  write_as(c.output(), channels.dtype, [&](Tensor& y) {
-    check_cudnn(cudnnBatchNormalizationForwardInference(
-                    cudnn(), CUDNN_BATCHNORM_SPATIAL, one_for(y.dtype()), zero_for(y.dtype()),
-                    data.get(), cast(c.input(X), channels.dtype).raw(), data.get(), y.raw(),
-                    channels.describe_parameters().get(), parameter(Scale), parameter(Bias),
-                    parameter(Mean), parameter(Variance), channels.epsilon),
-                "cudnnBatchNormalizationForwardInference");
-  });
-}
-
-// updated = momentum * running + (1 - momentum) * correction * of_batch
-void update_running(KernelContext& c, Input running, const Tensor& of_batch, double correction,
-                    Tensor& updated) {
-  const double momentum = c.attrs()[attr::momentum];
-  MapProgram p;
-  const auto term = [&](int input, DType dtype, double factor) {
-    const Register x = p.cast(p.input(input, dtype), of_batch.dtype());
-    return p.apply(MapOp::Mul, x, p.constant(factor, of_batch.dtype()));
-  };
-  const Register kept = term(0, updated.dtype(), momentum);
-  const Register added = term(1, of_batch.dtype(), (1 - momentum) * correction);
-  p.cast(p.apply(MapOp::Add, kept, added), updated.dtype());
-  run_program(p, {c.input(running), of_batch}, updated);
-}
-
-void normalize_by_batch(KernelContext& c, const Channels& channels) {
-  const int64_t count = channels.per_channel();
-  Tensor mean = temporary(channels.wide, {channels.shape[1]});
-  Tensor variance = temporary(channels.wide, mean.shape());
-  const Tensor start = Tensor::scalar(count > 0 ? 0.0 : NAN).astype(channels.wide);
-  fill(mean, start);
-  fill(variance, start);
-  // With a factor of 1, the running statistics become those of the batch.
-  const auto normalize = [&](Tensor& y) {
-    const auto data = channels.describe_data();
-    check_cudnn(cudnnBatchNormalizationForwardTraining(
-                    cudnn(), CUDNN_BATCHNORM_SPATIAL, one_for(y.dtype()), zero_for(y.dtype()),
-                    data.get(), cast(c.input(X), channels.dtype).raw(), data.get(), y.raw(),
-                    channels.describe_parameters().get(), cast(c.input(Scale), channels.wide).raw(),
-                    cast(c.input(Bias), channels.wide).raw(), 1.0, mean.raw(), variance.raw(),
-                    channels.epsilon, nullptr, nullptr),
-                "cudnnBatchNormalizationForwardTraining");
-  };
-  if (count > 0) write_as(c.output(), channels.dtype, normalize);
-  // cuDNN divides its variance by count - 1, and ONNX by count.
-  if (count == 1) fill(variance, start);
-  const double correction = 1 - 1 / static_cast<double>(std::max<int64_t>(count, 1));
-  if (c.output_count() > 1) update_running(c, Mean, mean, 1, c.output(1));
-  if (c.output_count() > 2) update_running(c, Variance, variance, correction, c.output(2));
-}
-
-void batch_norm_kernel(KernelContext& c) {
-  const Channels channels(c.input(X), c.attrs());
-  c.attrs()[attr::training_mode] ? normalize_by_batch(c, channels)
-                                 : normalize_by_given(c, channels);
-}
-
-// (dy, x, scale) -> (dx, dscale, dbias)
-void batch_norm_grad_kernel(KernelContext& c) {
-  const Channels channels(c.input(1), c.attrs());
-  if (channels.per_channel() == 0) {
-    for (const int i : {1, 2}) fill(c.output(i), zero_of(c.output(i).dtype()));
-    return;
-  }
-  const auto data = channels.describe_data();
-  const void *one = one_for(channels.wide), *zero = zero_for(channels.wide);
-  Tensor dscale = temporary(channels.wide, {channels.shape[1]});
-  Tensor dbias = temporary(channels.wide, dscale.shape());
-  write_as(c.output(), channels.dtype, [&](Tensor& dx) {
-    check_cudnn(cudnnBatchNormalizationBackward(
-                    cudnn(), CUDNN_BATCHNORM_SPATIAL, one, zero, one, zero, data.get(),
-                    cast(c.input(1), channels.dtype).raw(), data.get(),
-                    cast(c.input(0), channels.dtype).raw(), data.get(), dx.raw(),
-                    channels.describe_parameters().get(), cast(c.input(2), channels.wide).raw(),
-                    dscale.raw(), dbias.raw(), channels.epsilon, nullptr, nullptr),
-                "cudnnBatchNormalizationBackward");
-  });
-  cast_into(dscale, c.output(1));
-  cast_into(dbias, c.output(2));
-}
-
-bool cudnn_takes(const NodeRef& node) {
-  const Fact& x = fact_of(node.input(0));
-  const bool is_too_large = x.shape && !x.shape->empty() &&
-                            (provably_less(kLargestBatch, x.shape->front()) ||
-                             (x.has_static_shape() && provably_less(INT32_MAX, product(*x.shape))));
-  if (is_too_large) return false;
-  const bool is_inference = node.is(op::BatchNormalization) && !node.attrs()[attr::training_mode];
-  return node.attrs()[attr::epsilon] >= 0 && (!is_inference || node.output_count() == 1);
-}
-
 }  // namespace
 
 void add_normalization(Rules& rules) {
@@ -231,8 +83,6 @@ void add_normalization(Rules& rules) {
   rules.add(op::RMSNormalization, [](KernelContext& c) { layer_norm(c, false); })
       .only_if(whole_rows_from(1));
   rules.add(op::LayerNormalizationGrad, layer_norm_grad_kernel).only_if(whole_rows_from(2));
-  add_aligned(rules, op::BatchNormalization, batch_norm_kernel).only_if(cudnn_takes);
-  add_aligned(rules, op::BatchNormalizationGrad, batch_norm_grad_kernel).only_if(cudnn_takes);
 }
 
 }  // namespace plait::cuda

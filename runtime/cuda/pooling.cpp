@@ -1,76 +1,65 @@
 // MaxPool and its backward op, AveragePool, and RoiAlign.
-#include <algorithm>
 #include <bit>
 
+#include "builder/scope.h"
 #include "ops/nn/regions.h"
-#include "runtime/cuda/dnn.h"
+#include "patterns/fusion/channels_last.h"
+#include "runtime/cuda/images.h"
+#include "runtime/cuda/op_handles.h"
 
 namespace plait::cuda {
 namespace {
 
 using kernels::Pool;
 
-// cuDNN gives no indices, and has neither dilation nor windows that lie wholly in the padding.
-bool cudnn_takes(const KernelContext& c, const Window& window) {
-  const Tensor &x = c.input(0), &y = c.output();
-  const auto is_one = [](int64_t dilation) { return dilation == 1; };
-  return c.output_count() == 1 && x.dtype() != DType::BFloat16 &&
-         suits_cudnn(x.dtype(), x.shape()) && suits_cudnn(y.dtype(), y.shape()) &&
-         window.pads_begin == window.pads_end && has_even_padding(window) &&
-         std::ranges::all_of(window.dilations, is_one) &&
-         std::ranges::equal(window.pads_begin, window.kernel, std::less());
+// The pooling of x, whose y and indices are still to be set.
+Pool pool_of(const KernelContext& c, const Tensor& x, Pool::Kind kind, bool has_channels_last) {
+  const Shape shape = has_channels_last ? channels_first(x.shape()) : x.shape();
+  return {.kind = kind,
+          .x = array_of(x),
+          .planes = has_channels_last ? shape[0] : shape[0] * shape[1],
+          .channels = has_channels_last ? shape[1] : 1,
+          .window = kernel_window(pool_window(c.attrs(), shape))};
 }
 
-struct CudnnPooling {
-  CudnnPooling(const KernelContext& c, const Window& window, Pool::Kind kind)
-      : x(describe_tensor(c.input(0).dtype(), c.input(0).shape())),
-        y(describe_tensor(c.output().dtype(), c.output().shape())),
-        pooling(create(cudnnCreatePoolingDescriptor, cudnnDestroyPoolingDescriptor)) {
-    const cudnnPoolingMode_t average = kind == Pool::AverageWithPads
-                                           ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING
-                                           : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING;
-    check_cudnn(
-        cudnnSetPoolingNdDescriptor(
-            pooling.get(), kind == Pool::Max ? CUDNN_POOLING_MAX : average, CUDNN_PROPAGATE_NAN,
-            std::max(window.rank(), 2), padded_list(window.kernel, 2, 1).data(),
-            padded_list(window.pads_begin, 2, 0).data(), padded_list(window.strides, 2, 1).data()),
-        "cudnnSetPoolingNdDescriptor");
-  }
-
-  std::shared_ptr<cudnnTensorStruct> x, y;
-  std::shared_ptr<cudnnPoolingStruct> pooling;
-};
-
-void pool(KernelContext& c, Pool::Kind kind) {
-  const Tensor& x = c.input(0);
-  Tensor& y = c.output();
-  const Window window = pool_window(c.attrs(), x.shape());
-  if (cudnn_takes(c, window)) {
-    const CudnnPooling& made =
-        state_for_shapes<CudnnPooling>(c, [&] { return CudnnPooling(c, window, kind); });
-    return check_cudnn(
-        cudnnPoolingForward(cudnn(), made.pooling.get(), one_for(x.dtype()), made.x.get(), x.raw(),
-                            zero_for(x.dtype()), made.y.get(), y.raw()),
-        "cudnnPoolingForward");
-  }
-  Pool own{kind, array_of(x), array_of(y), x.dim(0) * x.dim(1), kernel_window(window)};
+void max_pool(KernelContext& c, bool has_channels_last) {
+  Pool pool = pool_of(c, c.input(0), Pool::Max, has_channels_last);
+  pool.y = array_of(c.output());
   if (c.output_count() > 1) {
-    own.indices = c.output(1).data<int64_t>();
-    own.column_major = c.attrs()[attr::storage_order] != 0;
+    pool.indices = c.output(1).data<int64_t>();
+    pool.column_major = c.attrs()[attr::storage_order] != 0;
   }
-  launch(own);
+  launch(pool);
 }
 
-// (dy, x) -> dx. cuDNN does not promise which of equal maxima it would choose.
-void max_pool_grad_kernel(KernelContext& c) {
+void average_pool(KernelContext& c, bool has_channels_last) {
+  const Pool::Kind kind =
+      c.attrs()[attr::count_include_pad] ? Pool::AverageWithPads : Pool::Average;
+  Pool pool = pool_of(c, c.input(0), kind, has_channels_last);
+  pool.y = array_of(c.output());
+  launch(pool);
+}
+
+// (dy, x) -> dx
+void max_pool_grad(KernelContext& c, bool has_channels_last) {
   const Tensor &dy = c.input(0), &x = c.input(1);
-  const kernels::Window window = kernel_window(pool_window(c.attrs(), x.shape()));
-  const int64_t planes = x.dim(0) * x.dim(1);
-  Tensor indices = temporary(DType::Int64, dy.shape());
-  launch(Pool{Pool::Max, array_of(x), array_of(temporary(x.dtype(), dy.shape())), planes, window,
-              indices.data<int64_t>()});
-  launch(
-      kernels::Unpool{array_of(dy), indices.data<int64_t>(), array_of(c.output()), planes, window});
+  Pool pool = pool_of(c, x, Pool::Max, has_channels_last);
+  pool.y = array_of(temporary(x.dtype(), dy.shape()));
+  pool.indices = temporary(DType::Int64, dy.shape()).data<int64_t>();
+  launch(pool);
+  launch(kernels::Unpool{array_of(dy), pool.indices, array_of(c.output()), pool.planes,
+                         pool.channels, pool.window});
+}
+
+Replacement pool_channels_last(Rewriter& b, const NodeRef& node) {
+  static const Op max = channels_last_op(op::cuda::MaxPool, op::MaxPool);
+  static const Op average = channels_last_op(op::cuda::AveragePool, op::AveragePool);
+  static const Op gradient = channels_last_op(op::cuda::MaxPoolGrad, op::MaxPoolGrad);
+  std::vector<Value> inputs = node.inputs();
+  if (node.output_count() > 1 || !comes_from_channels_last(inputs.back())) return std::nullopt;
+  for (Value& input : inputs) input = to_channels_last(b, input);
+  const Op& op = node.is(op::MaxPool) ? max : node.is(op::AveragePool) ? average : gradient;
+  return to_channels_first(b, Scope::of(b).add(op, inputs, node.attrs()));
 }
 
 std::string describe_region(const kernels::Fault& fault) {
@@ -102,12 +91,15 @@ void roi_align_kernel(KernelContext& c) {
 }  // namespace
 
 void add_pooling(Rules& rules) {
-  add_aligned(rules, op::MaxPool, [](KernelContext& c) { pool(c, Pool::Max); });
-  rules.add(op::MaxPoolGrad, max_pool_grad_kernel);
+  const auto add = [&](std::string op, std::string channels_last, auto kernel) {
+    rules.fusions.push_back({"channels-last", {op}, pool_channels_last});
+    rules.add(std::move(op), [kernel](KernelContext& c) { kernel(c, false); });
+    rules.add(std::move(channels_last), [kernel](KernelContext& c) { kernel(c, true); });
+  };
+  add(op::MaxPool, op::cuda::MaxPool, max_pool);
+  add(op::AveragePool, op::cuda::AveragePool, average_pool);
+  add(op::MaxPoolGrad, op::cuda::MaxPoolGrad, max_pool_grad);
   rules.add(op::RoiAlign, roi_align_kernel);
-  add_aligned(rules, op::AveragePool, [](KernelContext& c) {
-    pool(c, c.attrs()[attr::count_include_pad] ? Pool::AverageWithPads : Pool::Average);
-  });
 }
 
 }  // namespace plait::cuda

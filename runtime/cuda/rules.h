@@ -24,6 +24,7 @@ void add_quantized_products(Rules& rules, bool tf32);
 void add_narrowing(Rules& rules);
 void add_pooling(Rules& rules);
 void add_normalization(Rules& rules);
+void add_batch_norm(Rules& rules);
 void add_signals(Rules& rules);
 void add_ctc(Rules& rules);
 void add_random(Rules& rules);

@@ -1,4 +1,4 @@
-// The ops of cuDNN's graph API. Every tensor has four axes.
+// The ops of cuDNN's graph API. Tensors have four axes, but for those of a lone convolution.
 #include <cudnn_frontend.h>
 
 #include <algorithm>
@@ -6,7 +6,8 @@
 #include <map>
 #include <numeric>
 
-#include "cudnn_objects.h"
+#include "cudnn_handles.h"
+#include "operands.h"
 #include "streams.h"
 
 namespace cudnn_frontend::graph {
@@ -23,6 +24,7 @@ void for_each_index(const graph::Sizes& dim, const std::function<void(const Inde
 
 Real real_type(const Node& node) {
   if (node->data_type == DataType_t::HALF) return Real::Half;
+  if (node->data_type == DataType_t::DOUBLE) return Real::Double;
   return node->data_type == DataType_t::BFLOAT16 ? Real::Bfloat16 : Real::Float;
 }
 
@@ -32,6 +34,48 @@ int64_t count_of(const Node& node) {
 
 Tensor_attributes packed(const graph::Sizes& dim) {
   return {.dim = dim, .stride = {dim[1] * dim[2] * dim[3], dim[2] * dim[3], dim[3], 1}};
+}
+
+// The window's element `w`, placed for the pixel `y`, lies on the pixel `x`. All are offsets.
+struct Contact {
+  int64_t x, w, y;
+};
+
+std::vector<Contact> contacts_of(const Node& x, const Node& w, const Node& y,
+                                 const Conv_fprop_attributes& window) {
+  std::vector<Contact> contacts{{0, 0, 0}};
+  for (size_t axis = 2; axis < x->dim.size(); ++axis) {
+    std::vector<Contact> longer;
+    for (const Contact& outer : contacts) {
+      for (int64_t tap = 0; tap < w->dim[axis]; ++tap) {
+        for (int64_t out = 0; out < y->dim[axis]; ++out) {
+          const int64_t in = out * window.stride[axis - 2] + tap * window.dilation[axis - 2] -
+                             window.padding[axis - 2];
+          if (in < 0 || in >= x->dim[axis]) continue;
+          longer.push_back({outer.x + in * x->stride[axis], outer.w + tap * w->stride[axis],
+                            outer.y + out * y->stride[axis]});
+        }
+      }
+    }
+    contacts = std::move(longer);
+  }
+  return contacts;
+}
+
+// Empty if the window does not fit.
+graph::Sizes convolved(const Node& x, const Node& w, const Conv_fprop_attributes& window) {
+  const size_t rank = x->dim.size();
+  if ((rank != 4 && rank != 5) || w->dim.size() != rank || window.stride.size() != rank - 2 ||
+      x->dim[1] % w->dim[1] != 0 || w->dim[0] % (x->dim[1] / w->dim[1]) != 0)
+    return {};
+  graph::Sizes dim = {x->dim[0], w->dim[0]};
+  for (size_t i = 0; i + 2 < rank; ++i) {
+    const int64_t reach = (w->dim[i + 2] - 1) * window.dilation[i] + 1;
+    const int64_t room = x->dim[i + 2] + 2 * window.padding[i] - reach;
+    if (room < 0) return {};
+    dim.push_back(room / window.stride[i] + 1);
+  }
+  return dim;
 }
 
 }  // namespace
@@ -71,31 +115,45 @@ Node Graph::tensor(const Tensor_attributes& attributes) {
   return tensors_.emplace_back(std::make_shared<Tensor_attributes>(attributes));
 }
 
-Node Graph::conv_fprop(const Node& x, const Node& w, const Conv_fprop_attributes& window) {
-  refuse_unless(x->stride[1] == 1 && w->stride[1] == 1, "only channels-last is emulated");
-  graph::Sizes dim = {x->dim[0], w->dim[0]};
-  for (const int i : {0, 1}) {
-    const int64_t reach = (w->dim[i + 2] - 1) * window.dilation[i] + 1;
-    dim.push_back((x->dim[i + 2] + 2 * window.padding[i] - reach) / window.stride[i] + 1);
-  }
-  const Node y = tensor(packed(dim));
-  const int64_t groups = x->dim[1] / w->dim[1];
-  has_fusions_ = groups == 1;
+Node Graph::convolve(const Node& x, const Node& w, const Node& y, const Node& result,
+                     const Conv_fprop_attributes& window) {
+  shape_checks_.emplace_back([=] { return y->dim == convolved(x, w, window); });
+  has_engine_ = std::ranges::max(window.dilation) < 7;
+  has_deterministic_engine_ = result == y || std::ranges::max(window.dilation) == 1;
   steps_.emplace_back([=](Values& values) {
-    for_each_index(dim, [&](const Index& at) {
-      const int64_t first_channel = at[1] / (dim[1] / groups) * w->dim[1];
-      for_each_index({1, w->dim[1], w->dim[2], w->dim[3]}, [&](const Index& tap) {
-        Index from = {at[0], first_channel + tap[1]};
-        for (const int i : {0, 1}) {
-          from[i + 2] =
-              at[i + 2] * window.stride[i] + tap[i + 2] * window.dilation[i] - window.padding[i];
-          if (from[i + 2] < 0 || from[i + 2] >= x->dim[i + 2]) return;
-        }
-        values(y, at) += values(x, from) * values(w, {at[1], tap[1], tap[2], tap[3]});
-      });
+    const std::vector<Contact> contacts = contacts_of(x, w, y, window);
+    const int64_t filters_in_group = y->dim[1] * w->dim[1] / x->dim[1];
+    for_each_index({y->dim[0], y->dim[1], w->dim[1], 1}, [&](const Index& at) {
+      const auto [sample, filter, own_channel, _] = at;
+      const int64_t channel = filter / filters_in_group * w->dim[1] + own_channel;
+      double* xs = &values.elements[x][sample * x->stride[0] + channel * x->stride[1]];
+      double* ws = &values.elements[w][filter * w->stride[0] + own_channel * w->stride[1]];
+      double* ys = &values.elements[y][sample * y->stride[0] + filter * y->stride[1]];
+      for (const Contact& c : contacts) {
+        if (result == y) ys[c.y] += xs[c.x] * ws[c.w];
+        if (result == x) xs[c.x] += ys[c.y] * ws[c.w];
+        if (result == w) ws[c.w] += ys[c.y] * xs[c.x];
+      }
     });
   });
-  return y;
+  return result;
+}
+
+Node Graph::conv_fprop(const Node& x, const Node& w, const Conv_fprop_attributes& window) {
+  const graph::Sizes dim = convolved(x, w, window);
+  const Node y = tensor(dim.size() == 4 ? packed(dim) : Tensor_attributes());
+  has_fusions_ = dim.size() == 4 && x->dim[1] == w->dim[1] && x->stride[1] == 1;
+  return convolve(x, w, y, y, window);
+}
+
+Node Graph::conv_dgrad(const Node& dy, const Node& w, const Conv_dgrad_attributes& window) {
+  const Node dx = tensor({});
+  return convolve(dx, w, dy, dx, window);
+}
+
+Node Graph::conv_wgrad(const Node& dy, const Node& x, const Conv_wgrad_attributes& window) {
+  const Node dw = tensor({});
+  return convolve(x, dw, dy, dw, window);
 }
 
 Node Graph::pointwise(const Node& x, const Pointwise_attributes& attributes) {
@@ -103,7 +161,8 @@ Node Graph::pointwise(const Node& x, const Pointwise_attributes& attributes) {
 }
 
 Node Graph::pointwise(const Node& x, const Node& addend, const Pointwise_attributes& attributes) {
-  refuse_unless(has_fusions_, "no engine fuses a grouped convolution");
+  refuse_unless(has_fusions_, "only an ungrouped convolution in channels-last is fused");
+  if (!has_fusions_) return x;
   refuse_unless((attributes.mode == PointwiseMode_t::ADD) == bool(addend),
                 "wrong number of inputs");
   const Node y = tensor(packed(x->dim));
@@ -117,7 +176,7 @@ Node Graph::pointwise(const Node& x, const Node& addend, const Pointwise_attribu
 
 void Graph::check_attention(const Node& q, const Node& k, const Node& v, const Node& bias) {
   for (const Node& x : {q, k, v}) {
-    refuse_unless(real_type(x) != Real::Float && x->data_type == q->data_type, "needs 16 bits");
+    refuse_unless(size_of(real_type(x)) == 2 && x->data_type == q->data_type, "needs 16 bits");
     refuse_unless(x->stride[3] == 1 && x->dim[3] % 8 == 0 && x->dim[3] <= 128,
                   "a head does not fit");
     refuse_unless(x->dim[0] == q->dim[0] && q->dim[1] % x->dim[1] == 0, "the batches differ");
@@ -182,6 +241,23 @@ std::array<Node, 3> Graph::sdpa_backward(const Node& q, const Node& k, const Nod
   return {dq, dk, dv};
 }
 
+error_t Graph::validate() const {
+  if (!refusal_.empty()) return {refusal_};
+  const bool fits = std::ranges::all_of(shape_checks_, [](const auto& check) { return check(); });
+  return {fits ? "" : "the shapes do not fit the convolution"};
+}
+
+Graph& Graph::deselect_numeric_notes(const std::vector<NumericalNote_t>& notes) {
+  uses_tensor_cores_ = !std::ranges::count(notes, NumericalNote_t::TENSOR_CORE);
+  must_be_deterministic_ = std::ranges::count(notes, NumericalNote_t::NONDETERMINISTIC);
+  return *this;
+}
+
+error_t Graph::check_support() const {
+  const bool has_engine = has_engine_ && (has_deterministic_engine_ || !must_be_deterministic_);
+  return has_engine ? validate() : error_t{"no engine supports the graph"};
+}
+
 error_t Graph::build_operation_graph(cudnnHandle_t handle) const {
   const cudnnStatus_t status = cudnn_call([&] {
     stream_of(handle);
@@ -207,7 +283,7 @@ error_t Graph::execute(cudnnHandle_t handle, const std::unordered_map<int64_t, v
         if (other->output) check_operands({operand(node)}, {operand(other)});
       }
       elements = load(real_type(node), operand(node).data, count_of(node));
-      if (io_data_type == DataType_t::FLOAT) round_to_tf32(elements);
+      if (io_data_type == DataType_t::FLOAT && uses_tensor_cores_) round_to_tf32(elements);
     }
     spoil_workspace(workspace, get_workspace_size());
     for (const auto& step : steps_) step(values);

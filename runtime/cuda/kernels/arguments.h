@@ -220,6 +220,24 @@ struct LayerNorm {
 };
 cudaError_t launch(const LayerNorm& norm, cudaStream_t stream);
 
+// moments.cu
+
+/// Along the middle axis of `lines` lie the channels. `moments` gets a row each for the mean of x,
+/// its variance, and if dy is given, its mean and its covariance with x.
+struct Moments {
+  static constexpr int kCount = 4;
+  Array x;
+  Array dy;
+  Lines lines;
+  /// A channel's sums are cut into parts, each for so many threads.
+  Index parts;
+  int part_lanes;
+  /// Scratch memory, of [parts, channels, kCount].
+  double* partials;
+  Array moments;
+};
+cudaError_t launch(const Moments& moments, cudaStream_t stream);
+
 // attention.cu
 
 /// [samples, heads, rows, columns], by its strides. The data is null if it is absent.
@@ -351,7 +369,7 @@ struct Bucketize {
 };
 cudaError_t launch(const Bucketize& bucketize, cudaStream_t stream);
 
-// windows.cu
+// pools.cu and windows.cu
 
 constexpr int kSpatialAxes = 8;
 
@@ -374,12 +392,14 @@ struct Window {
   Index taps;
 };
 
+/// Of [planes, pixels, channels], where there is one channel unless they are last.
 struct Pool {
   enum Kind { Max, Average, AverageWithPads };
   Kind kind;
   Array x;
   Array y;
   Index planes;
+  Index channels;
   Window window;
   /// May be null.
   Index* indices;
@@ -393,6 +413,7 @@ struct Unpool {
   const Index* indices;
   Array dx;
   Index planes;
+  Index channels;
   Window window;
 };
 cudaError_t launch(const Unpool& unpool, cudaStream_t stream);

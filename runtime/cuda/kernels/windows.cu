@@ -1,110 +1,10 @@
-// Sliding windows in every geometry, for where cuDNN's do not reach; and Resize.
-#include "runtime/cuda/kernels/common.h"
+// Convolutions in every geometry, for where cuDNN's do not reach; and Resize.
+#include "runtime/cuda/kernels/windows.h"
 
 namespace plait::cuda::kernels {
 namespace {
 
-constexpr Index kInPadding = -1;
-constexpr Index kBeyondPadding = -2;
-
-// The offset in a plane of x that a tap reads for an output, or one of the two above.
-__device__ Index input_of(const Window& window, Index output, Index tap) {
-  Index offset = 0;
-  Index stride = 1;
-  bool is_inside = true;
-  for (int i = 0; i < window.rank; ++i) {
-    const Window::Axis& axis = window.axes[i];
-    const Index at =
-        output % axis.output * axis.stride + tap % axis.kernel * axis.dilation - axis.pad_begin;
-    if (at >= axis.input + axis.pad_end) return kBeyondPadding;
-    is_inside &= at >= 0 && at < axis.input;
-    offset += at * stride;
-    stride *= axis.input;
-    output /= axis.output;
-    tap /= axis.kernel;
-  }
-  return is_inside ? offset : kInPadding;
-}
-
-// The output for which a tap reads an input; negative if there is none.
-__device__ Index output_of(const Window& window, Index input, Index tap) {
-  Index offset = 0;
-  Index stride = 1;
-  for (int i = 0; i < window.rank; ++i) {
-    const Window::Axis& axis = window.axes[i];
-    const Index start = input % axis.input + axis.pad_begin - tap % axis.kernel * axis.dilation;
-    if (start < 0 || start % axis.stride != 0 || start / axis.stride >= axis.output) return -1;
-    offset += start / axis.stride * stride;
-    stride *= axis.output;
-    input /= axis.input;
-    tap /= axis.kernel;
-  }
-  return offset;
-}
-
-__device__ Index column_major(const Window& window, Index row_major) {
-  Index offset = 0;
-  for (int i = 0; i < window.rank; ++i) {
-    offset = offset * window.axes[i].input + row_major % window.axes[i].input;
-    row_major /= window.axes[i].input;
-  }
-  return offset;
-}
-
-// The first maximum wins, and NaN before it. A window that holds only padding has the index -1.
-__device__ void pool_maximum(const Pool& a, Index plane, Index i) {
-  Bits best = 0;
-  Index chosen = -1;
-  for (Index tap = 0; tap < a.window.taps; ++tap) {
-    const Index input = input_of(a.window, i % a.window.outputs, tap);
-    if (input < 0) continue;
-    const Bits key = order_key(a.x, plane + input);
-    if (chosen >= 0 && key <= best && !(is_real(a.x.type) && key == kLastKey)) continue;
-    best = key;
-    chosen = input;
-  }
-  if (chosen >= 0) {
-    copy_element(a.x, plane + chosen, a.y.data, i);
-  } else {
-    store<double>(a.y, i, a.x.type == Type::UInt64 ? 0 : -infinity());
-  }
-  if (!a.indices) return;
-  const bool transposes = a.column_major && chosen >= 0;
-  a.indices[i] = chosen < 0 ? -1 : plane + (transposes ? column_major(a.window, chosen) : chosen);
-}
-
-__device__ void pool_mean(const Pool& a, Index plane, Index i) {
-  double total = 0;
-  Index count = 0;
-  for (Index tap = 0; tap < a.window.taps; ++tap) {
-    const Index input = input_of(a.window, i % a.window.outputs, tap);
-    if (input >= 0) total += load<double>(a.x, plane + input);
-    count += input >= 0 || (input == kInPadding && a.kind == Pool::AverageWithPads);
-  }
-  store(a.y, i, total / double(larger<Index>(count, 1)));
-}
-
-__global__ void pool(const __grid_constant__ Pool a) {
-  for (Index i = first_item(); i < a.planes * a.window.outputs; i += item_step()) {
-    const Index plane = i / a.window.outputs * a.window.inputs;
-    a.kind == Pool::Max ? pool_maximum(a, plane, i) : pool_mean(a, plane, i);
-  }
-}
-
-__global__ void unpool(const __grid_constant__ Unpool a) {
-  for (Index i = first_item(); i < a.planes * a.window.inputs; i += item_step()) {
-    const Index plane = i / a.window.inputs * a.window.outputs;
-    double total = 0;
-    for (Index tap = 0; tap < a.window.taps; ++tap) {
-      const Index output = output_of(a.window, i % a.window.inputs, tap);
-      if (output >= 0 && a.indices[plane + output] == i)
-        total += load<double>(a.dy, plane + output);
-    }
-    store(a.dx, i, total);
-  }
-}
-
-// Below, a plane of x or y counts over the batch and all groups, and a filter over all groups.
+// A plane of x or y counts over the batch and all groups, and a filter over all groups.
 
 __device__ double element_of_y(const Convolve& a, Index i) {
   const Window& window = a.window;
@@ -181,14 +81,6 @@ __global__ void resample(const __grid_constant__ Resample a) {
 }
 
 }  // namespace
-
-cudaError_t launch(const Pool& a, cudaStream_t stream) {
-  return start(pool, grid_for(a.planes * a.window.outputs), a, stream);
-}
-
-cudaError_t launch(const Unpool& a, cudaStream_t stream) {
-  return start(unpool, grid_for(a.planes * a.window.inputs), a, stream);
-}
 
 cudaError_t launch(const Convolve& a, cudaStream_t stream) {
   return start(convolve, grid_for(result_size(a)), a, stream);

@@ -13,10 +13,17 @@
 
 namespace cudnn_frontend {
 
-enum class DataType_t { NOT_SET, FLOAT, HALF, BFLOAT16 };
+enum class DataType_t { NOT_SET, FLOAT, DOUBLE, HALF, BFLOAT16 };
 enum class PointwiseMode_t { ADD, RELU_FWD };
 enum class HeurMode_t { A, FALLBACK };
-enum class NumericalNote_t { NONDETERMINISTIC, WINOGRAD, FFT };
+enum class NumericalNote_t {
+  TENSOR_CORE,
+  DOWN_CONVERT_INPUTS,
+  REDUCED_PRECISION_REDUCTION,
+  NONDETERMINISTIC,
+  WINOGRAD,
+  FFT
+};
 
 struct error_t {
   std::string message;
@@ -49,6 +56,8 @@ struct Conv_fprop_attributes {
   CUDNN_PROPERTY(Sizes, stride)
   CUDNN_PROPERTY(Sizes, dilation)
 };
+using Conv_dgrad_attributes = Conv_fprop_attributes;
+using Conv_wgrad_attributes = Conv_fprop_attributes;
 
 struct Pointwise_attributes {
   CUDNN_PROPERTY(PointwiseMode_t, mode)
@@ -73,6 +82,8 @@ class Graph {
 
   Node tensor(const Tensor_attributes& attributes);
   Node conv_fprop(const Node& x, const Node& w, const Conv_fprop_attributes& attributes);
+  Node conv_dgrad(const Node& dy, const Node& w, const Conv_dgrad_attributes& attributes);
+  Node conv_wgrad(const Node& dy, const Node& x, const Conv_wgrad_attributes& attributes);
   Node pointwise(const Node& x, const Pointwise_attributes& attributes);
   Node pointwise(const Node& x, const Node& addend, const Pointwise_attributes& attributes);
   std::array<Node, 2> sdpa(const Node& q, const Node& k, const Node& v,
@@ -81,11 +92,12 @@ class Graph {
                                     const Node& dy, const Node& stats,
                                     const SDPA_attributes& masks);
 
-  error_t validate() const { return {refusal_}; }
+  error_t validate() const;
   error_t build_operation_graph(cudnnHandle_t handle) const;
   error_t create_execution_plans(const std::vector<HeurMode_t>&) const { return validate(); }
-  Graph& deselect_numeric_notes(const std::vector<NumericalNote_t>&) { return *this; }
-  error_t check_support() const { return validate(); }
+  Graph& deselect_numeric_notes(const std::vector<NumericalNote_t>& notes);
+  Graph& deselect_workspace_greater_than(int64_t) { return *this; }
+  error_t check_support() const;
   error_t build_plans() const { return validate(); }
   int64_t get_workspace_size() const { return 1024; }
   error_t execute(cudnnHandle_t handle, const std::unordered_map<int64_t, void*>& addresses,
@@ -93,6 +105,9 @@ class Graph {
 
  private:
   void refuse_unless(bool condition, const char* reason);
+  /// Computes `result`, which is one of the three.
+  Node convolve(const Node& x, const Node& w, const Node& y, const Node& result,
+                const Conv_fprop_attributes& window);
   void check_attention(const Node& q, const Node& k, const Node& v, const Node& bias);
 
   std::vector<Node> tensors_;
@@ -100,6 +115,12 @@ class Graph {
   std::string refusal_;
   /// Whether element-wise ops may follow.
   bool has_fusions_ = true;
+  /// The shapes of gradients are set after their ops, so these wait for validate().
+  std::vector<std::function<bool()>> shape_checks_;
+  bool uses_tensor_cores_ = true;
+  bool must_be_deterministic_ = false;
+  /// A few geometries stand for those for which cuDNN has no such engine.
+  bool has_engine_ = true, has_deterministic_engine_ = true;
 };
 
 #undef CUDNN_PROPERTY

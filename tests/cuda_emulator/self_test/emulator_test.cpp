@@ -1,6 +1,6 @@
 // The emulator gives correct CUDA code its results, and catches what would go wrong on a GPU.
 #include <cublas_v2.h>
-#include <cudnn.h>
+#include <cudnn_frontend.h>
 #include <nvrtc.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -289,39 +289,31 @@ TEST_CASE_METHOD(Device, "cuBLAS is column-major, and minds its leading dimensio
   CHECK_THAT(outcome(), ContainsSubstring("A is out of bounds"));
 }
 
-TEST_CASE_METHOD(Device, "cuDNN uses TF32 unless told not to, and minds sizes and workspace") {
-  const auto row_of = [](int width) {
-    const int dims[] = {1, 1, 1, width}, strides[] = {width, width, width, 1};
-    cudnnTensorDescriptor_t tensor;
-    cudnnCreateTensorDescriptor(&tensor);
-    cudnnSetTensorNdDescriptor(tensor, CUDNN_DATA_FLOAT, 4, dims, strides);
-    return tensor;
-  };
-  const int filter_dims[] = {1, 1, 1, 2}, zeros[] = {0, 0}, ones[] = {1, 1};
+TEST_CASE_METHOD(Device, "cuDNN uses TF32 unless told not to, and minds sizes") {
+  namespace fe = cudnn_frontend;
   cudnnHandle_t handle;
-  cudnnFilterDescriptor_t filter;
-  cudnnConvolutionDescriptor_t convolution;
   cudnnCreate(&handle);
   cudnnSetStream(handle, stream);
-  cudnnCreateFilterDescriptor(&filter);
-  cudnnSetFilterNdDescriptor(filter, CUDNN_DATA_FLOAT, CUDNN_TENSOR_NCHW, 4, filter_dims);
-  cudnnCreateConvolutionDescriptor(&convolution);
-  cudnnSetConvolutionNdDescriptor(convolution, 2, zeros, ones, ones, CUDNN_CROSS_CORRELATION,
-                                  CUDNN_DATA_FLOAT);
   // 4097 needs 12 bits of mantissa.
-  const float *x = upload({4097, 2, 3}), *w = upload({1, 10}), one = 1, zero = 0;
-  float* y = upload(Floats(2));
-  const auto convolve = [&](int width, cudnnConvolutionFwdAlgo_t algorithm) {
-    return cudnnConvolutionForward(handle, &one, row_of(3), x, filter, w, convolution, algorithm,
-                                   nullptr, 0, &zero, row_of(width), y);
+  float *x = upload({4097, 2, 3}), *w = upload({1, 10}), *y = upload(Floats(2));
+  float* workspace = upload(Floats(256));
+  const auto convolve = [&](int64_t width, const std::vector<fe::NumericalNote_t>& unwanted) {
+    const auto row = [](int64_t uid, int64_t size) {
+      return fe::graph::Tensor_attributes{
+          uid, fe::DataType_t::FLOAT, {1, 1, 1, size}, {size, size, size, 1}, uid == 3};
+    };
+    fe::graph::Graph graph;
+    graph.set_io_data_type(fe::DataType_t::FLOAT);
+    *graph.conv_fprop(graph.tensor(row(1, 3)), graph.tensor(row(2, 2)), {{0, 0}, {1, 1}, {1, 1}}) =
+        row(3, width);
+    return graph.deselect_numeric_notes(unwanted).check_support().is_good() &&
+           graph.execute(handle, {{1, x}, {2, w}, {3, y}}, workspace).is_good();
   };
-  convolve(2, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM);
+  CHECK(convolve(2, {}));
   CHECK(download(y, 2) == Floats{4116, 32});
-  cudnnSetConvolutionMathType(convolution, CUDNN_FMA_MATH);
-  convolve(2, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM);
+  CHECK(convolve(2, {fe::NumericalNote_t::TENSOR_CORE}));
   CHECK(download(y, 2) == Floats{4117, 32});
-  CHECK(convolve(3, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM) == CUDNN_STATUS_BAD_PARAM);
-  CHECK(convolve(2, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM) == CUDNN_STATUS_BAD_PARAM);
+  CHECK_FALSE(convolve(3, {}));
 }
 
 #if __has_include(<nccl.h>)

@@ -135,7 +135,7 @@ def test_a_ctc_lattice_that_threads_share():
     assert_gradient_agrees(Case("CTCLoss", [normal(0, 50, 2, 5), Const(targets), *lengths]))
 
 
-def test_batch_normalization_of_more_samples_than_cudnn_takes():
+def test_batch_normalization_of_many_samples():
     parameters = [np.abs(normal(seed, 1)) for seed in range(4)]
     built = build(Case("BatchNormalization", [normal(5, 66000, 1), *parameters]), "symbolic")
     assert_same(built.run(device="cuda"), built.run(optimize=False))

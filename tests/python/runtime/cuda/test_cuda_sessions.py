@@ -179,20 +179,19 @@ def test_a_strided_feed_is_read_as_it_lies():
 
 
 @cuda
-@pytest.mark.parametrize("op", ["Conv", "AveragePool", "BatchNormalization"])
-def test_cudnn_takes_a_feed_and_a_buffer_that_start_at_any_element(op):
-    b, ones = plait.Builder(), np.ones(3, np.float32)
-    x = b.input("x", "float32", [1, 3, 3, 3])
-    others = {"Conv": [normal(1, 3, 3, 1, 1)], "AveragePool": [], "BatchNormalization": [ones] * 4}
-    options = {"kernel_shape": [1, 1]} if op == "AveragePool" else {}
-    b.output("y", b.op(op, [x, *others[op]], **options))
+@pytest.mark.parametrize("op", ["Conv", "ScaledDotProductAttention"])
+def test_kernels_of_wide_loads_take_a_feed_and_a_buffer_that_start_at_any_element(op):
+    b = plait.Builder()
+    x = b.input("x", "float32", [1, 3, 3, 4])
+    b.output("y", b.op(op, [x, normal(1, 3, 3, 1, 1)] if op == "Conv" else [x, x, x]))
     on_cpu, on_cuda = (plait.Session(b.build(), device=device) for device in ("cpu", "cuda"))
-    batch = normal(0, 2, 3, 3, 3)
-    feed, buffer = (ForeignView(batch, batch[1:]) for _ in range(2))
-    for _ in range(3):  # The third is a replay.
+    numbers = normal(0, 1, 1, 1, 37)
+    part = numbers[..., 1:].reshape(1, 3, 3, 4)
+    feed, buffer = (ForeignView(numbers, part) for _ in range(2))
+    for _ in range(3):
         on_cuda.run({"x": feed}, out={"y": buffer})
-    expected = np.concatenate([batch[:1], on_cpu.run({"x": batch[1:]})["y"]])
-    assert_allclose(np.asarray(buffer.array), expected, atol=1e-6)
+    expected = np.concatenate([numbers.ravel()[:1], on_cpu.run({"x": part})["y"].ravel()])
+    assert_allclose(np.asarray(buffer.array).ravel(), expected, atol=1e-6)
 
 
 @cuda
