@@ -22,6 +22,7 @@ Call = Callable[[], Any]
 
 PRECISIONS = ("tf32", "bf16")
 RATE = 1e-4
+NEW_TOKENS = 128
 # Of the first answer, against PyTorch's in float32. Random weights magnify rounding.
 TOLERANCES = {"tf32": 0.03, "bf16": 0.3}
 
@@ -82,9 +83,14 @@ def train() -> Job:
 JOBS: dict[str, dict[str, Callable[[], Job]]] = {
     "resnet50": {"1 image": lambda: resnet50(1), "64 images": lambda: resnet50(64)},
     "bert_base": {"1 × 128 tokens": lambda: bert_base(1), "64 × 128 tokens": lambda: bert_base(64)},
-    "decode": {"GPT-2, 1 token after 256": gpt2_decode},
+    "decode": {f"GPT-2, {NEW_TOKENS} tokens after 256": gpt2_decode},
     "train": {"GPT-2, 4 × 1,024 tokens": train},
 }
+
+
+def later_steps(job: Job) -> int:
+    """A decoder's further outputs are caches, which become its further inputs."""
+    return NEW_TOKENS - 1 if len(job.outputs) > 1 else 0
 
 
 def on_plait(job: Job, path: Path, precision: str) -> Call:
@@ -93,8 +99,17 @@ def on_plait(job: Job, path: Path, precision: str) -> Call:
     if job.module.training:
         trainer = plait.Trainer(path, "loss", plait.Adam(RATE), **options)
         return lambda: torch.tensor(trainer.step(feeds)["loss"])
-    session = plait.Session(path, **options)
-    return lambda: torch.from_dlpack(session.run(feeds)[job.outputs[0]])
+    first, *pasts = feeds
+    state = dict(zip(job.outputs[1:], pasts, strict=True))
+    session = plait.Session(path, state=state, **options)
+
+    def call() -> Tensor:
+        results = session.run(feeds)
+        for _ in range(later_steps(job)):
+            results = session.run({first: feeds[first]})
+        return torch.from_dlpack(results[job.outputs[0]])
+
+    return call
 
 
 def on_pytorch(job: Job, precision: str, compiled: bool) -> Call:
@@ -118,6 +133,10 @@ def on_pytorch(job: Job, precision: str, compiled: bool) -> Call:
             torch.autocast("cuda", torch.bfloat16, trains and is_narrow),
         ):
             result = module(*feeds)
+            for _ in range(later_steps(job)):
+                # A decoder has to see each token before it can ask for the next.
+                torch.cuda.synchronize()
+                result = module(feeds[0], *result[1:])
         if trains:
             result.backward()
             optimizer.step()
