@@ -130,12 +130,12 @@ Strings host_nodes_of_session(const ModelLike& model) {
   return computed_on_host(specialize(graph_of(to_model(model)), {}));
 }
 
-Strings host_nodes_of_step(const ModelLike& model, const Loss& loss, const Optimizer& optimizer,
-                           std::optional<double> clip_norm) {
+Model step_of(const ModelLike& model, const Loss& loss, const Optimizer& optimizer,
+              std::optional<double> clip_norm) {
   const TrainerOptions options{
       .loss = loss, .optimizer = optimizer, .clip_norm = clip_norm, .device = "cuda"};
   const Objective objective(with_nodes_as_weights(graph_of(to_model(model))), options);
-  return computed_on_host(StepGraph(objective, update_rule(optimizer), options, nullptr).graph);
+  return model_of(StepGraph(objective, update_rule(optimizer), options, nullptr).graph);
 }
 
 }  // namespace
@@ -170,8 +170,8 @@ void bind_internals(nb::module_& m) {
       "The registered ops that the CUDA back end leaves to the host.");
   m.def("host_nodes", host_nodes_of_session, "model"_a,
         "The ops of the nodes that the CUDA back end leaves to the host, shape arithmetic aside.");
-  m.def("host_nodes_of_step", host_nodes_of_step, "model"_a, "loss"_a, "optimizer"_a,
-        "clip_norm"_a = nb::none(), "The same for a Trainer's step.");
+  m.def("step_of", step_of, "model"_a, "loss"_a, "optimizer"_a, "clip_norm"_a = nb::none(),
+        "The graph of a Trainer's step on CUDA, before it is lowered.");
   m.def(
       "op_counts", [](const Model& model) { return count_ops(graph_of(model)); }, "model"_a,
       "How many nodes of each op there are, in bodies too.");

@@ -18,8 +18,7 @@ constexpr const char* kPrelude =
 std::string expression(const kernels::Instruction& step, int position) {
   const auto [a, b, c] = step.operands;
   if (step.op == MapOp::Constant) return message("a.constants[{}]", position);
-  if (step.op == MapOp::Input)
-    return message("read(a.inputs[{}], {}, locate(a.walk, {}, i))", a, width_of(step.to), a);
+  if (step.op == MapOp::Input) return message("inputs.bits[{}]", a);
   return message("apply({MapOp({}), Type({}), Type({}), {}, { }}, r{}, r{}, r{}, a.constants[{}])",
                  int(step.op), int(step.from), int(step.to), step.rules, a, b, c, position);
 }
@@ -30,13 +29,22 @@ std::string source_of(const kernels::Map& map) {
   source +=
       "using namespace plait;\n"
       "using namespace plait::cuda::kernels;\n"
+      "struct Inputs { Bits bits[kWalkOperands]; };\n"
       "extern \"C\" __global__ void fused(const __grid_constant__ Map a) {\n"
-      "  for (Index i = first_item(); i < a.walk.count; i += item_step()) {\n";
+      "  map_items(a.walk.count, [&](Index i) {\n"
+      "    Inputs inputs;\n";
+  for (const kernels::Instruction& step : std::span(map.code, map.length)) {
+    if (step.op != MapOp::Input) continue;
+    const int k = step.operands[0];
+    source += message("    inputs.bits[{}] = read(a.inputs[{}], {}, locate(a.walk, {}, i));\n", k,
+                      k, width_of(step.to), k);
+  }
+  source += "    return inputs;\n  }, [&](Index i, const Inputs& inputs) {\n";
   for (int k = 0; k < map.length; ++k)
     source += message("    const Bits r{} = {};\n", k, expression(map.code[k], k));
   const int last = map.length - 1;
   return source +
-         message("    write(a.output, {}, i, r{});\n  }\n}\n", width_of(map.code[last].to), last);
+         message("    write(a.output, {}, i, r{});\n  });\n}\n", width_of(map.code[last].to), last);
 }
 
 void check_nvrtc(nvrtcResult status, std::string_view call) {
@@ -109,7 +117,7 @@ bool can_generate_kernels() {
 }
 
 void launch_generated(const kernels::Map& map) {
-  const kernels::Grid grid = kernels::grid_for(map.walk.count);
+  const kernels::Grid grid = kernels::grid_for_map(map.walk.count);
   void* arguments[] = {const_cast<kernels::Map*>(&map)};
   check(cudaLaunchKernel(kernel_for(map), dim3(grid.blocks), dim3(grid.threads), arguments, 0,
                          Queue::current()->cuda_stream()),

@@ -41,7 +41,7 @@ kernels::Map kernel_form(const MapProgram& program) {
 
 bool fits_kernel(const MapProgram& program) {
   const auto is_missing = [](const MapInstruction& instruction) {
-    return instruction.op >= MapOp::GeluSlope && instruction.op <= MapOp::RoundToBFloat16;
+    return instruction.op == MapOp::RoundToFloat16 || instruction.op == MapOp::RoundToBFloat16;
   };
   return program.length() <= kernels::kMaxInstructions &&
          program.input_count() <= kernels::kWalkOperands &&

@@ -7,6 +7,7 @@
 #include "ops/tensor/indices.h"
 #include "ops/tensor/strided_copy.h"
 #include "patterns/fusion/epilogue.h"
+#include "patterns/matching.h"
 #include "patterns/op_handles.h"
 #include "runtime/cuda/blas.h"
 #include "runtime/cuda/epilogue.h"
@@ -110,6 +111,20 @@ Replacement read_halves_in_place(Rewriter& b, const NodeRef& node) {
                           Attributes(node.attrs()).set(attr::dtype, DType::Float32));
 }
 
+// Transpose(a @ b) -> b^T @ a^T, as the gradient of a weight that is stored transposed has it.
+Replacement write_transposed(Rewriter& b, const NodeRef& transpose) {
+  const std::optional<NodeRef> product = b.sole_producer(transpose.input(0), op::fused::MatMul);
+  if (!product || product->input_count() > Bias || product->attrs().has(attr::activation) ||
+      product->output().rank() != 2 || permutation_of(transpose) != Ints{1, 0})
+    return std::nullopt;
+  const auto flipped = [&](std::string_view order) {
+    return is_transposed(product->attrs(), order) ? Ints{0, 1} : Ints{1, 0};
+  };
+  Attributes attrs = product->attrs();
+  attrs.set(attr::a_order, flipped(attr::b_order)).set(attr::b_order, flipped(attr::a_order));
+  return Scope::of(b).add(op_of(*product), {product->input(Right), product->input(Left)}, attrs);
+}
+
 }  // namespace
 
 const FusionTarget kTarget{
@@ -125,6 +140,7 @@ void add_matmul(Rules& rules, bool tf32) {
   add_matmul_patterns(rules.fusions, kTarget);
   add_epilogue_patterns(rules.fusions);
   rules.fusions.push_back({"transposes-as-views", {op::fused::MatMul}, read_halves_in_place});
+  rules.fusions.push_back({"transposes-as-views", {op::Transpose}, write_transposed});
   rules.adaptations.push_back(
       {kSplitEpilogue, {op::fused::MatMul}, [tf32](Rewriter& b, const NodeRef& node) {
          return keep_what_cublas_applies(b, node, tf32);

@@ -10,8 +10,12 @@
 #include "builder/replay.h"
 #include "builder/scope.h"
 #include "patterns/fusion/elementwise.h"
+#include "patterns/fusion/epilogue.h"
+#include "patterns/fusion/fused_ops.h"
 #include "patterns/fusion/translation.h"
+#include "patterns/matching.h"
 #include "patterns/op_handles.h"
+#include "plait/op/shape_context.h"
 #include "runtime/cuda/op_handles.h"
 #include "runtime/cuda/rules.h"
 
@@ -80,11 +84,38 @@ Replacement cancel_casts(Rewriter& b, const NodeRef& cast) {
   return narrowed(b, cast.input(0));
 }
 
+// Cast(a @ b, float32) -> a product that gives its sums as they are.
+Replacement keep_product_wide(Rewriter& b, const NodeRef& cast) {
+  const std::optional<NodeRef> product =
+      was_narrow(cast.output()) ? b.sole_producer(cast.input(0), op::fused::MatMul) : std::nullopt;
+  if (!product || product->input(Bias) || product->input(Residual) ||
+      product->attrs().has(attr::activation))
+    return std::nullopt;
+  return Scope::of(b).add(op_of(*product), product->inputs(),
+                          Attributes(product->attrs()).set(attr::dtype, DType::Float32));
+}
+
+// A sum, such as a bias's gradient, reads its terms in 16 bits.
+Replacement sum_narrow_terms(Rewriter& b, const NodeRef& sum) {
+  static const Op op = Op(op::cuda::WideSum).shape([](ShapeContext& c) {
+    const std::optional<Fact> axes = c.has_input(1) ? std::optional(c.input(1)) : std::nullopt;
+    c.set_shape(0,
+                shape_by_rule(op::ReduceSum, c.attrs(), {Fact(DType::Float32, c.shape(0)), axes}));
+  });
+  if (!was_narrow(sum.input(0)) || !sum.output().type().shape) return std::nullopt;
+  std::vector<Value> inputs = sum.inputs();
+  inputs[0] = narrowed(b, inputs[0]);
+  return Scope::of(b).add(op, inputs, sum.attrs());
+}
+
 }  // namespace
 
 Value narrowed(Builder& b, const Value& x) {
   if (was_narrow(x)) return producer(x)->input(0);
   if (x && known_value(x)) return b.constant(known_value(x)->astype(DType::BFloat16));
+  // So one Cast serves the readers of every shape.
+  if (const std::optional<NodeRef> reshape = x ? producer(x, op::Reshape) : std::nullopt)
+    return with_input(b, *reshape, 0, narrowed(b, reshape->input(0)));
   return x ? b.cast(x, DType::BFloat16) : x;
 }
 
@@ -92,7 +123,7 @@ void add_narrowing(Rules& rules) {
   constexpr const char* kName = "precision";
   Strings arithmetic = activation_ops();
   arithmetic.insert(arithmetic.end(),
-                    {op::Add, op::Sub, op::Mul, op::Where, op::fused::Elementwise});
+                    {op::Add, op::Sub, op::Mul, op::Where, op::GeluSlope, op::fused::Elementwise});
   rules.adaptations.insert(
       rules.adaptations.end(),
       {{kName,
@@ -107,7 +138,9 @@ void add_narrowing(Rules& rules) {
          op::LayerNormalizationGrad, op::RMSNormalization},
         follow_first_input},
        {kName, arithmetic, follow_elementwise},
+       {kName, {op::ReduceSum}, sum_narrow_terms},
        {kName, {op::Cast}, cancel_casts}});
+  rules.closing.push_back({kName, {op::Cast}, keep_product_wide});
 }
 
 }  // namespace plait::cuda

@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "ir/convert.h"
+#include "patterns/fusion/cross_entropy.h"
+#include "plait/builder.h"
 #include "runtime/cuda/rules.h"
 
 namespace plait::cuda {
@@ -15,6 +17,11 @@ Kernel softmax_kernel(bool logarithm) {
         array_of(c.input(backward ? 1 : 0)), backward ? array_of(c.input(0)) : kernels::Array{},
         array_of(c.output()), lines_along(c.output().shape(), c.attrs()[attr::axis]), logarithm});
   };
+}
+
+Value cross_entropy_gradient(Builder& b, const Value& y, const Value& labels, const Value& slopes) {
+  return b.scatter_elements(b.exp(y) * b.neg(slopes), labels, slopes,
+                            {.axis = -1, .reduction = "add"});
 }
 
 // Layer normalisation
@@ -75,6 +82,7 @@ void add_normalization(Rules& rules) {
   rules.add(op::SoftmaxGrad, softmax_kernel(false));
   rules.add(op::LogSoftmax, softmax_kernel(true));
   rules.add(op::LogSoftmaxGrad, softmax_kernel(true));
+  rules.fusions.push_back(cross_entropy_fusion(cross_entropy_gradient));
   const auto whole_rows_from = [](int first) {
     return [first](const NodeRef& node) { return has_whole_rows(node, first); };
   };

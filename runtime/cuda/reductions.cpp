@@ -5,6 +5,7 @@
 
 #include "ir/convert.h"
 #include "runtime/cuda/axes.h"
+#include "runtime/cuda/op_handles.h"
 #include "runtime/cuda/rules.h"
 
 namespace plait::cuda {
@@ -88,6 +89,7 @@ void reduce(Combine combine, const Tensor& x, const Shape& kept_shape, Tensor& y
 
 void add_reductions(Rules& rules) {
   rules.add(op::ReduceSum, reduction_kernel(Combine::Sum)).on_host({1});
+  rules.add(op::cuda::WideSum, reduction_kernel(Combine::Sum)).on_host({1});
   rules.add(op::ReduceProd, reduction_kernel(Combine::Product)).on_host({1});
   rules.add(op::ReduceMax, reduction_kernel(Combine::Max)).on_host({1});
   rules.add(op::ReduceMin, reduction_kernel(Combine::Min)).on_host({1});

@@ -1,8 +1,8 @@
 // cpu.CrossEntropyGrad: the gradient of LogSoftmax where only one element of each row was picked,
 // without making the zeros around those.
+#include "patterns/fusion/cross_entropy.h"
 #include "base/parallel.h"
 #include "builder/scope.h"
-#include "patterns/matching.h"
 #include "runtime/cpu/op_handles.h"
 #include "runtime/cpu/rules.h"
 #include "runtime/cpu/simd/map.h"
@@ -48,26 +48,15 @@ const Op& gradient_op() {
   return op;
 }
 
-// LogSoftmaxGrad(ScatterElements(zeros, labels, slopes), y), both along the last axis.
-Replacement fuse_gradient(Rewriter& b, const NodeRef& node) {
-  const std::optional<NodeRef> scatter = b.sole_producer(node.input(0), op::ScatterElements);
-  if (!scatter || !all_ranked_floats(node) || uniform_value(scatter->input(0)) != 0)
-    return std::nullopt;
-  const Value y = node.input(1), labels = scatter->input(1);
-  const auto is_along_last_axis = [&](const NodeRef& each) {
-    return normalize_axis(each.attrs()[attr::axis], y.rank()) == y.rank() - 1;
-  };
-  if (!is_along_last_axis(node) || !is_along_last_axis(*scatter)) return std::nullopt;
-  Dims picked = y.shape();
-  picked.back() = 1;
-  if (scatter->attrs()[attr::reduction] != "add" || labels.shape() != picked) return std::nullopt;
-  return Scope::of(b).add(gradient_op(), {y, as_type(b, labels, DType::Int64), scatter->input(2)});
+Value add_cross_entropy_gradient(Builder& b, const Value& y, const Value& labels,
+                                 const Value& slopes) {
+  return Scope::of(b).add(gradient_op(), {y, as_type(b, labels, DType::Int64), slopes});
 }
 
 }  // namespace
 
 void add_cross_entropy(Rules& rules) {
-  rules.fusions.push_back({"fuse-cross-entropy", {op::LogSoftmaxGrad}, fuse_gradient});
+  rules.fusions.push_back(cross_entropy_fusion(add_cross_entropy_gradient));
 }
 
 }  // namespace plait::cpu

@@ -25,9 +25,15 @@ constexpr Grid grid_for(Index items, int lanes = 1) {
           unsigned(lanes > 1 ? lanes : threads)};
 }
 
-/// How many threads share a run of this many elements.
+/// For map_items().
+constexpr Grid grid_for_map(Index items) {
+  return grid_for((items + kLoadsAtOnce - 1) / kLoadsAtOnce);
+}
+
+/// How many threads share a run of this many elements. Each waits for its loads one by one.
 constexpr int lanes_for(Index length) {
-  return length < 2 * kWarp ? 1 : length <= 32 * kWarp ? kWarp : kMaxThreads;
+  if (length < 2 * kWarp) return 1;
+  return length <= 4 * kWarp ? kWarp : length <= 16 * kWarp ? kMaxThreads / 2 : kMaxThreads;
 }
 
 /// A tensor seen as [outer, size, inner]. A line runs along the middle axis.

@@ -25,8 +25,33 @@ __device__ __forceinline__ T load(Array array, Index i) {
     if (array.type == Type::Float32) return T(static_cast<float*>(array.data)[i]);
     if (array.type == Type::BFloat16) return T(bit_cast<float>(unsigned(halves[i]) << 16));
     if (array.type == Type::Float16) return T(decode_half(halves[i]));
+    if (array.type == Type::Float64) return T(static_cast<double*>(array.data)[i]);
   }
   return load_converted<T>(array, i);
+}
+
+/// Calls visit(element at(i)) for i = first, first + step, ... below `end`, in that order. The
+/// usual types are loaded several at a time.
+template <class T, class At, class Visit>
+__device__ __forceinline__ void load_each(Array array, Index first, Index end, Index step, At at,
+                                          Visit visit) {
+  constexpr int kCount = 2 * kLoadsAtOnce;
+  const auto in_batches = [&](Type type) {
+    for (; first + (kCount - 1) * step < end; first += kCount * step) {
+      T loaded[kCount];
+#pragma unroll
+      for (int k = 0; k < kCount; ++k)
+        loaded[k] = load<T>({array.data, type}, at(first + k * step));
+#pragma unroll
+      for (int k = 0; k < kCount; ++k) visit(loaded[k]);
+    }
+  };
+  if constexpr (kIsReal<T>) {
+    if (array.type == Type::Float32) in_batches(Type::Float32);
+    if (array.type == Type::BFloat16) in_batches(Type::BFloat16);
+    if (array.type == Type::Float64) in_batches(Type::Float64);
+  }
+  for (; first < end; first += step) visit(load<T>(array, at(first)));
 }
 
 template <class T>

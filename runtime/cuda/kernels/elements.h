@@ -34,6 +34,24 @@ __device__ __forceinline__ Index item_step() {
   return Index(gridDim.x) * blockDim.x;
 }
 
+/// Calls put(i, get(i)) on this thread's share of the items, with several gets before their puts.
+/// A get should only load, and may be called for an item twice.
+template <class Get, class Put>
+__device__ __forceinline__ void map_items(Index count, Get get, Put put) {
+  for (Index first = first_item(); first < count; first += kLoadsAtOnce * item_step()) {
+    decltype(get(first)) got[kLoadsAtOnce];
+#pragma unroll
+    for (int k = 0; k < kLoadsAtOnce; ++k) {
+      const Index i = first + k * item_step();
+      got[k] = get(i < count ? i : first);
+    }
+#pragma unroll
+    for (int k = 0; k < kLoadsAtOnce; ++k) {
+      if (const Index i = first + k * item_step(); i < count) put(i, got[k]);
+    }
+  }
+}
+
 /// Where an operand is at a position of the walk.
 __device__ __forceinline__ Index locate(const Walk& walk, int operand, Index position) {
   Index offset = 0;

@@ -215,6 +215,12 @@ __device__ __forceinline__ float activation(MapOp op, float x, Settings s) {
       return x * sigmoid(x * s.alpha);
     case MapOp::Gelu:
       return x * (erff(x * 0.707106781F) * 0.5F + 0.5F);
+    case MapOp::GeluSlope:
+      return erff(x * 0.707106781F) * 0.5F + 0.5F + x * expf(x * x * -0.5F) * 0.398942280F;
+    case MapOp::GeluTanhSlope: {
+      const float gate = sigmoid(x * (x * x * 0.0713548163F + 1.59576912F));
+      return gate + x * gate * (1 - gate) * (x * x * 0.214064449F + 1.59576912F);
+    }
     default:
       // (1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2 / pi) * (x + 0.044715 * x^3).
       return x * sigmoid(x * (x * x * 0.0713548163F + 1.59576912F));
@@ -227,7 +233,7 @@ __device__ __forceinline__ Bits apply(const Instruction step, Bits a, Bits b, Bi
   if (step.op == MapOp::Copy) return a;
   if (step.op == MapOp::Where) return a != 0 ? b : c;
   if (step.op == MapOp::Not) return a == 0;
-  if (step.op >= MapOp::Clamp && step.op <= MapOp::GeluTanh) {
+  if (step.op >= MapOp::Clamp && step.op <= MapOp::GeluTanhSlope) {
     const float x = decode_float(a, Type::Float32);
     return encode(activation(step.op, x, bit_cast<Settings>(settings)), Type::Float32);
   }

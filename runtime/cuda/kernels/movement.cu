@@ -9,10 +9,12 @@ __global__ void copy_strided(const __grid_constant__ Copy a) {
   const Index to = a.to_offset ? *a.to_offset : 0;
   if (to == kNowhere) return;
   const bool reads = a.from && from != kNowhere;
-  for (Index i = first_item(); i < a.walk.count; i += item_step()) {
-    const Bits bits = reads ? read(a.from, a.width, from + locate(a.walk, 0, i)) : a.literal;
-    write(a.to, a.width, to + locate(a.walk, 1, i), bits);
-  }
+  map_items(
+      a.walk.count,
+      [&](Index i) {
+        return reads ? read(a.from, a.width, from + locate(a.walk, 0, i)) : a.literal;
+      },
+      [&](Index i, Bits bits) { write(a.to, a.width, to + locate(a.walk, 1, i), bits); });
 }
 
 // The index counted from the start, or kNowhere.
@@ -116,7 +118,7 @@ __global__ void fill_range(const __grid_constant__ Range a) {
 }  // namespace
 
 cudaError_t launch(const Copy& copy, cudaStream_t stream) {
-  return start(copy_strided, grid_for(copy.walk.count), copy, stream);
+  return start(copy_strided, grid_for_map(copy.walk.count), copy, stream);
 }
 
 cudaError_t launch(const Locate& locate, cudaStream_t stream) {

@@ -29,10 +29,17 @@ __global__ void reduce(const __grid_constant__ Reduce a) {
     const Index begin = item / a.kept.count * part_size;
     const Index end = smaller(begin + part_size, a.reduced.count);
     T total = neutral<T>(a.combine, a.x.type);
-    for (Index i = begin + team.lane; i < end; i += team.lanes) {
-      T term = load<T>(a.x, base + locate(a.reduced, i));
+    const auto add = [&](T term) {
       if (a.combine == Combine::SumOfSquares) term = combine(Combine::Product, term, term);
       total = combine(a.combine, total, term);
+    };
+    // Without the branches of locate(), the loads of a batch start together.
+    if (a.reduced.rank == 1) {
+      const auto at = [&](Index i) { return base + i * a.reduced.strides[0]; };
+      load_each<T>(a.x, begin + team.lane, end, team.lanes, at, add);
+    } else {
+      for (Index i = begin + team.lane; i < end; i += team.lanes)
+        add(load<T>(a.x, base + locate(a.reduced, i)));
     }
     total = team.reduce(a.combine, total);
     if (team.lane == 0) store(a.y, item, total);

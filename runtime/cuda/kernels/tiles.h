@@ -54,7 +54,7 @@ struct Sums {
 };
 
 /// A sum of mma's products. With kExact, each factor is split into x = high + low, where both are
-/// TF32, and all terms but low * low are added, which is within 2^-20 of each product.
+/// TF32, and all terms but low * low are added, which is within 2^-19 of each product.
 template <bool kExact>
 struct Product {
   __device__ __forceinline__ void add(const float (&a)[4], const float (&b)[2]) {

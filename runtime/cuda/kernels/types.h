@@ -67,6 +67,9 @@ struct Array {
   Type type;
 };
 
+/// A thread waits long for each load from memory, so it should start several before it uses any.
+constexpr int kLoadsAtOnce = 4;
+
 constexpr int kWalkAxes = 8;
 constexpr int kWalkOperands = 8;
 

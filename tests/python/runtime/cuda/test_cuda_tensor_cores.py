@@ -126,6 +126,30 @@ def test_training_in_bfloat16_follows_float32(make):
         assert (weights != weights.astype(ml_dtypes.bfloat16)).any()
 
 
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+@pytest.mark.parametrize("precision", ERRORS)
+def test_a_step_makes_no_needless_pass_over_a_gradient(s, b, precision, approximate):
+    def linear(x, name, outputs):
+        w = b.weight(f"{name}.weight", s.array(outputs, x.shape[-1]) / np.float32(4))
+        return x @ b.transpose(w) + b.weight(f"{name}.bias", s.array(outputs))
+
+    hidden = b.gelu(linear(s.input(4, 160, 16), "widen", 24), approximate=approximate)
+    b.output("logits", linear(hidden, "head", 5))
+    model, batch = b.build(), s.feeds | {"labels": s.numbers.integers(0, 5, (4, 160))}
+    options = {"device": "cuda", "precision": precision}
+    ops = _core.op_counts(_core.lower(_core.step_of(model, LOSS, plait.SGD(1)), **options))
+    assert not {"Transpose", "LogSoftmaxGrad"} & set(ops)
+    assert ("cuda.WideSum" in ops) == (precision == "bf16")
+
+    exact, on_cuda = (plait.Trainer(model, LOSS, plait.SGD(1), **o) for o in ({}, options))
+    before = exact.weights()
+    for trainer in (exact, on_cuda):
+        trainer.step(batch)
+    for name, first in before.items():
+        changes = [trainer.weights()[name] - first for trainer in (on_cuda, exact)]
+        assert error(*changes) <= ERRORS[precision], name
+
+
 @pytest.mark.parametrize("a_type", ["uint8", "int8"])
 @pytest.mark.parametrize("w_type", ["uint8", "int8"])
 @pytest.mark.parametrize("zeros", [None, (), (12,)])

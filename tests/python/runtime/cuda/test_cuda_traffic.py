@@ -110,7 +110,7 @@ def test_the_transducer_waits_only_at_the_end(traffic_of):
     h = b.op("ai.plait.transducer.Joint", [f, g, f_len, g_len], dropout=True, dropout_prob=0.1)
     losses = b.op("ai.plait.transducer.Loss", [h, label, f_len, y_len], blank_idx=0)
     b.output("loss", b.reduce_mean(losses, keepdims=False))
-    assert plait._core.host_nodes_of_step(b.build(), "loss", plait.Adam()) == []
+    assert plait._core.host_nodes(plait._core.step_of(b.build(), "loss", plait.Adam())) == []
     step = plait.Trainer(b.build(), device="cuda").step
     assert [traffic_of(step, feeds) for _ in range(3)][-1].waits == 1
 

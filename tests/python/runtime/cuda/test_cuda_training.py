@@ -74,7 +74,7 @@ def test_the_character_model_follows_its_recorded_run():
     random = example.random_numbers()
     model = example.build_model(random)
     trainer = plait.Trainer(model, optimizer=plait.SGD(0.1), device="cuda")
-    assert _core.host_nodes_of_step(model, "loss", plait.SGD(0.1)) == []
+    assert _core.host_nodes(_core.step_of(model, "loss", plait.SGD(0.1))) == []
     losses = [trainer.step(example.draw_batch(EXAMPLES, random))["loss"] for _ in range(100)]
     assert_allclose(losses[:10], EXPECTED["batch_loss_first_10_steps"], atol=1e-5)
     expected = EXPECTED["full_loss_after_steps"]["100"]
@@ -92,7 +92,7 @@ def test_the_character_model_follows_its_recorded_run():
 def test_a_model_trains_as_on_the_cpu(make, options):
     model, batch = make()
     on_cpu, on_cuda = (plait.Trainer(model, LOSS, device=d, **options) for d in ("cpu", "cuda"))
-    assert _core.host_nodes_of_step(model, LOSS, **options) == []
+    assert _core.host_nodes(_core.step_of(model, LOSS, **options)) == []
     # A size that comes again is replayed as a graph, also after another has come between.
     batches = [batch(size) for size in (4, 4, 4, 4, 3, 3, 3, 4)]
     expected, losses = ([t.step(feeds)["loss"] for feeds in batches] for t in (on_cpu, on_cuda))
