@@ -1,5 +1,6 @@
 // FusedAttention and its gradient where cuDNN does not take them: in float32, with a cache, or
 // with masks that it lacks. The kernel reads each operand where it lies, in its own type.
+#include <algorithm>
 #include <cmath>
 
 #include "builder/scope.h"
