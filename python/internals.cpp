@@ -116,18 +116,14 @@ std::optional<std::string> why_no_cuda() {
   }
 }
 
-Strings computed_on_host(Graph given) {
+Strings computed_on_host(const ModelLike& model) {
   const std::shared_ptr<const DeviceBackend> backend = cuda_backend();
-  const Graph graph = backend->lower(std::move(given));
+  const Graph graph = backend->lower(specialize(graph_of(to_model(model)), {}));
   Strings ops;
   for (const HostNode& node : host_nodes(graph, *backend)) {
     if (!node.is_shape_arithmetic) ops.push_back(node.op);
   }
   return ops;
-}
-
-Strings host_nodes_of_session(const ModelLike& model) {
-  return computed_on_host(specialize(graph_of(to_model(model)), {}));
 }
 
 Model step_of(const ModelLike& model, const Loss& loss, const Optimizer& optimizer,
@@ -168,7 +164,7 @@ void bind_internals(nb::module_& m) {
   m.def(
       "host_ops", [] { return host_ops(*cuda_backend()); },
       "The registered ops that the CUDA back end leaves to the host.");
-  m.def("host_nodes", host_nodes_of_session, "model"_a,
+  m.def("host_nodes", computed_on_host, "model"_a,
         "The ops of the nodes that the CUDA back end leaves to the host, shape arithmetic aside.");
   m.def("step_of", step_of, "model"_a, "loss"_a, "optimizer"_a, "clip_norm"_a = nb::none(),
         "The graph of a Trainer's step on CUDA, before it is lowered.");

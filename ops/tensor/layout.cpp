@@ -27,18 +27,8 @@ void transpose_shape(ShapeContext& c) {
 }
 
 void transpose_kernel(KernelContext& c) {
-  const Tensor& x = c.input(0);
   const Ints* perm = permutation(c.attrs());
-  const int rank = x.rank();
-  StridedCopy copy;
-  int64_t to_stride = 1;
-  for (int axis = rank - 1; axis >= 0; --axis) {
-    const int64_t source_axis = perm ? from_start((*perm)[axis], rank) : rank - 1 - axis;
-    const AroundAxis source(x.shape(), static_cast<int>(source_axis));
-    copy.add_outer({source.size, source.inner, to_stride});
-    to_stride *= source.size;
-  }
-  copy.run(x, 0, c.output(), 0);
+  copy_transposed(c.input(0), perm ? std::span(*perm) : std::span<const int64_t>(), c.output());
 }
 
 void transpose_gradient(Builder& b, GradContext& g) {

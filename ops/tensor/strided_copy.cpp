@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "ir/device_memory.h"
+#include "ops/tensor/indices.h"
 #include "plait/op/dispatch.h"
 
 namespace plait {
@@ -175,6 +176,19 @@ void take_along(const Tensor& whole, Tensor& part, int axis, int64_t offset) {
   copy_window(whole, part, whole.rank(), [&](int a) {
     return AxisWindow{.size = part.shape()[a], .from = {a == axis ? offset : 0}};
   });
+}
+
+void copy_transposed(const Tensor& from, std::span<const int64_t> order, Tensor& to) {
+  const int rank = from.rank();
+  StridedCopy copy;
+  int64_t to_stride = 1;
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    const int64_t source_axis = order.empty() ? rank - 1 - axis : from_start(order[axis], rank);
+    const AroundAxis source(from.shape(), static_cast<int>(source_axis));
+    copy.add_outer({source.size, source.inner, to_stride});
+    to_stride *= source.size;
+  }
+  copy.run(from, 0, to, 0);
 }
 
 void fill(Tensor& tensor, const Tensor& value) {

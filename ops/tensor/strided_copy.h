@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "plait/tensor.h"
 
@@ -71,6 +72,9 @@ void copy_window(const Tensor& from, Tensor& to, int rank, const WindowOf& windo
 void place_along(const Tensor& part, Tensor& whole, int axis, int64_t offset);
 /// Fills `part` with what `whole` holds from `offset` on along the axis.
 void take_along(const Tensor& whole, Tensor& part, int axis, int64_t offset);
+
+/// Fills `to` as Transpose does. An empty order reverses the axes.
+void copy_transposed(const Tensor& from, std::span<const int64_t> order, Tensor& to);
 
 /// Sets every element to the only element of `value`.
 void fill(Tensor& tensor, const Tensor& value);

@@ -1,5 +1,7 @@
 // FusedAttention and its gradient where cuDNN does not take them: in float32, with a cache, or
 // with masks that it lacks. The kernel reads each operand where it lies, in its own type.
+#include "runtime/cuda/attention.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -8,7 +10,6 @@
 #include "ops/nn/fused_attention.h"
 #include "patterns/fusion/fused_ops.h"
 #include "runtime/cuda/dnn.h"
-#include "runtime/cuda/op_handles.h"
 
 namespace plait::cuda {
 namespace {
@@ -17,10 +18,6 @@ using namespace attention;
 
 // The inputs of cuda.AttentionGrad after the gradient of y.
 enum { Output = OutputGrad + 1, Weightings };
-
-constexpr AttributeHandle<Ints> kOrders[] = {attr::q_order, attr::k_order, attr::v_order};
-// Between [samples, heads, tokens, depth] and the order in which projections have those.
-const Ints kSwap = {0, 2, 1, 3};
 
 void attention_shape(ShapeContext& c) {
   const auto operand = [&](int i) { return ordered(c.shape(i), c.attrs(), kOrders[i]); };
@@ -89,7 +86,6 @@ void attention_kernel(KernelContext& c) {
       .scale = static_cast<float>(value_or(attrs, attr::scale, 1 / std::sqrt(k[3]))),
       .fill = static_cast<float>(attrs[attr::fill]),
       .softcap = static_cast<float>(attrs[attr::softcap]),
-      .inverse_softcap = static_cast<float>(1 / attrs[attr::softcap]),
       .nan_to_zero = attrs[attr::nan_to_zero],
       .masked_to_zero = attrs[attr::masked_to_zero],
       .is_exact = attrs[attr::is_exact],

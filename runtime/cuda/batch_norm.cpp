@@ -1,5 +1,4 @@
 // BatchNormalization and its gradient: a pass for each channel's moments, and an element-wise one.
-#include <algorithm>
 #include <cmath>
 
 #include "builder/replay.h"
@@ -64,15 +63,13 @@ struct Moments {
 
 // Without elements, they are NaN.
 Moments moments_of(const Tensor& x, kernels::Array dy = {}) {
-  constexpr int64_t kThreadsToFillDevice = 1 << 17, kFewestTerms = 16;
   const kernels::Lines lines = channels_of(x);
   Tensor all = temporary(widened(x.dtype()), {kernels::Moments::kCount, lines.size});
   if (x.size() == 0) {
     fill(all, Tensor::scalar(NAN).astype(all.dtype()));
   } else {
     const int lanes = lines.inner > 1 ? kernels::lanes_for(lines.count()) : 1;
-    const int64_t parts = std::max<int64_t>(
-        std::min(kThreadsToFillDevice / lines.size, lines.count() / kFewestTerms) / lanes, 1);
+    const int64_t parts = parts_of_sums(lines.size, lines.count(), lanes, /*fewest_terms=*/16);
     Tensor partials = temporary(DType::Float64, {parts, lines.size, kernels::Moments::kCount});
     launch(kernels::Moments{array_of(x), dy, lines, parts, lanes, partials.data<double>(),
                             array_of(all)});

@@ -70,28 +70,18 @@ DnnGraph::Operands operands_of(const Convolution& p) {
   return {operand(p.x), operand(p.w), {}, {}, operand(p.y)};
 }
 
-// Between [outer, rows, columns] and [outer, columns, rows].
-void transpose_into(const Tensor& from, int64_t columns, Tensor& to) {
-  const int64_t size = from.size() / from.dim(0), rows = size / columns;
-  StridedCopy copy;
-  copy.add_outer({rows, columns, 1});
-  copy.add_outer({columns, 1, rows});
-  copy.add_outer({from.dim(0), size, size});
-  copy.run(from, 0, to, 0);
-}
-
 void solve_plainly(Convolution p) {
   Tensor result = p.result();
+  const Ints axes = first_axes(result.rank());
   if (p.has_channels_last) {
     for (Tensor* x : {&p.x, &p.w, &p.y}) {
       const Tensor given = std::exchange(*x, temporary(x->dtype(), channels_first(x->shape())));
-      if (x != &p.result()) transpose_into(given, given.dim(-1), *x);
+      if (x != &p.result()) copy_transposed(given, channels_first(axes), *x);
     }
   }
   launch(kernels::Convolve{p.unknown, array_of(p.x), array_of(p.w), array_of(p.y), p.x.dim(0),
                            p.groups, p.w.dim(1), p.w.dim(0) / p.groups, kernel_window(p.window)});
-  if (p.has_channels_last)
-    transpose_into(p.result(), result.size() / result.dim(0) / result.dim(-1), result);
+  if (p.has_channels_last) copy_transposed(p.result(), channels_last(axes), result);
 }
 
 void solve(KernelContext& c, const Convolution& problem, bool tf32) {

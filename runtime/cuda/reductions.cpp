@@ -13,11 +13,6 @@ namespace {
 
 using kernels::Combine;
 
-// A reduction with few results is cut into parts, until there are about this many threads...
-constexpr int64_t kThreadsToFillDevice = 1 << 17;
-// ...or each has only this many terms.
-constexpr int64_t kFewestTerms = 64;
-
 // The type of a part's result. Floats stay as the kernel has combined them, so they round once.
 DType partial_type(DType dtype) {
   if (is_float(dtype)) return DType::Float64;
@@ -63,6 +58,12 @@ Kernel cumulative_kernel(Combine combine) {
 
 }  // namespace
 
+int64_t parts_of_sums(int64_t results, int64_t terms, int lanes, int64_t fewest_terms) {
+  constexpr int64_t kThreadsToFillDevice = 1 << 17;
+  return std::max<int64_t>(std::min(kThreadsToFillDevice / results, terms / fewest_terms) / lanes,
+                           1);
+}
+
 void reduce(Combine combine, const Tensor& x, const Shape& kept_shape, Tensor& y) {
   Axes kept(1), reduced(1);
   int64_t stride = 1;
@@ -76,9 +77,7 @@ void reduce(Combine combine, const Tensor& x, const Shape& kept_shape, Tensor& y
   if (results == 0) return;
   // Threads share a result if its terms lie side by side. Otherwise the results do.
   pass.lanes = pass.reduced.strides[0] == 1 ? kernels::lanes_for(terms) : 1;
-  pass.parts = std::max<int64_t>(
-      std::min(kThreadsToFillDevice / (results * pass.lanes), terms / (pass.lanes * kFewestTerms)),
-      1);
+  pass.parts = parts_of_sums(results, terms, pass.lanes, /*fewest_terms=*/64);
   if (pass.parts == 1) return launch(pass);
 
   const Tensor partial = temporary(partial_type(x.dtype()), {pass.parts, results});

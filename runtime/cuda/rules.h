@@ -19,7 +19,6 @@ void add_matmul(Rules& rules, bool tf32);
 void add_convolution(Rules& rules, bool tf32);
 void add_fused_convolution(Rules& rules);
 void add_attention(Rules& rules, Precision precision);
-void add_self_attention(Rules& rules, Precision precision);
 void add_quantized_products(Rules& rules, bool tf32);
 void add_narrowing(Rules& rules);
 void add_pooling(Rules& rules);
@@ -62,6 +61,9 @@ Tensor cast(const Tensor& tensor, DType dtype);
 /// Calls `write` on the tensor if it has the type, else on a temporary that is then cast into it.
 void write_as(Tensor& tensor, DType dtype, const std::function<void(Tensor&)>& write);
 
+/// Few sums are each cut into parts, until there are threads enough to fill the device, or each
+/// has only `fewest_terms`. A part has `lanes` threads.
+int64_t parts_of_sums(int64_t results, int64_t terms, int lanes, int64_t fewest_terms);
 /// Reduces x into y, where `kept` is the shape of y with 1 on the reduced axes.
 void reduce(kernels::Combine combine, const Tensor& x, const Shape& kept, Tensor& y);
 /// A temporary 0, 1, ... count - 1.

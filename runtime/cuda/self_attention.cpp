@@ -8,11 +8,11 @@
 #include "ops/nn/fused_attention.h"
 #include "ops/tensor/strided_copy.h"
 #include "patterns/fusion/fused_ops.h"
+#include "runtime/cuda/attention.h"
 #include "runtime/cuda/dnn.h"
 #include "runtime/cuda/dnn_graph.h"
 #include "runtime/cuda/epilogue.h"
 #include "runtime/cuda/narrowing.h"
-#include "runtime/cuda/op_handles.h"
 
 namespace plait::cuda {
 namespace {
@@ -21,10 +21,6 @@ using namespace attention;
 
 // The inputs of cuda.SelfAttentionGrad after the bias.
 enum { Output = Bias + 1, Statistics, Slope };
-
-constexpr AttributeHandle<Ints> kOrders[] = {attr::q_order, attr::k_order, attr::v_order};
-// Between [samples, heads, tokens, depth] and the order in which projections have those.
-const Ints kSwap = {0, 2, 1, 3};
 
 void self_attention_shape(ShapeContext& c) {
   const auto operand = [&](int i) { return ordered(c.shape(i), c.attrs(), kOrders[i]); };

@@ -94,17 +94,6 @@ Ints front_to_axis(int rank, int axis) {
   return order;
 }
 
-// Swaps the first two of the three dimensions that the elements are seen in.
-void swap_leading(const Tensor& from, int64_t rows, int64_t columns, Tensor& to) {
-  if (from.size() == 0) return;
-  const int64_t run = from.size() / rows / columns;
-  StridedCopy copy;
-  copy.add_outer({run, 1, 1});
-  copy.add_outer({rows, columns * run, run});
-  copy.add_outer({columns, run, rows * run});
-  copy.run(from, 0, to, 0);
-}
-
 bool has_one_reader(const Graph& graph, ValueId value) {
   int64_t readers = std::ranges::count(graph.outputs, value, &Graph::Output::value);
   for (const Node& node : graph.nodes) {
@@ -297,16 +286,16 @@ Graph with_growing_caches(Graph original, std::vector<Feedback>& feedbacks,
 }
 
 Tensor to_stored(const Tensor& cache, int axis, CacheBuffers& buffers) {
-  Tensor stored =
-      buffers.make(cache.dtype(), permuted(cache.shape(), axis_to_front(cache.rank(), axis)));
-  swap_leading(cache, product(std::span(cache.shape()).first(axis)), cache.dim(axis), stored);
+  const Ints order = axis_to_front(cache.rank(), axis);
+  Tensor stored = buffers.make(cache.dtype(), permuted(cache.shape(), order));
+  copy_transposed(cache, order, stored);
   return stored;
 }
 
 Tensor from_stored(const Tensor& stored, int axis) {
-  Tensor cache = Tensor::uninitialized(
-      stored.dtype(), permuted(stored.shape(), front_to_axis(stored.rank(), axis)));
-  swap_leading(stored, stored.dim(0), product(std::span(cache.shape()).first(axis)), cache);
+  const Ints order = front_to_axis(stored.rank(), axis);
+  Tensor cache = Tensor::uninitialized(stored.dtype(), permuted(stored.shape(), order));
+  copy_transposed(stored, order, cache);
   return cache;
 }
 

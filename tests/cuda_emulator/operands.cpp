@@ -1,5 +1,7 @@
 #include "operands.h"
 
+#include "runtime/cuda/kernels/mma.h"
+
 #include <bit>
 #include <cstring>
 
@@ -66,11 +68,7 @@ std::vector<double> load(Real type, const void* data, int64_t count) {
 }
 
 void round_to_tf32(std::vector<double>& values) {
-  constexpr uint64_t kLastKept = uint64_t{1} << (52 - 10);
-  for (double& value : values) {
-    if (value != value) continue;
-    value = std::bit_cast<double>((std::bit_cast<uint64_t>(value) + kLastKept / 2) & -kLastKept);
-  }
+  for (double& value : values) value = round_to_tf32(static_cast<float>(value));
 }
 
 Blend::Blend(Real type, const void* alpha_pointer, const void* beta_pointer)

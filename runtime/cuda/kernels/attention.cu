@@ -21,8 +21,9 @@ __device__ __forceinline__ float shift_for(float top) {
   return top == -infinity() ? 0 : top;
 }
 
-__device__ __noinline__ float called_tanh(float x) {
-  return tanhf(x);
+// Inlined, it would stand in the code once for each of a lane's scores.
+__device__ __noinline__ float tanh_of_ratio(float x, float cap) {
+  return tanhf(x / cap);
 }
 
 // What the masks need to know of a row.
@@ -101,7 +102,7 @@ struct Head {
     if (!query.visible.has(key)) return hidden;
     Score s = {a.scale * dot, a.scale};
     if (a.softcap > 0) {
-      const float bent = called_tanh(s.value * a.inverse_softcap);
+      const float bent = tanh_of_ratio(s.value, a.softcap);
       s = {a.softcap * bent, a.scale * (1 - bent * bent)};
     }
     const auto* keep = static_cast<const bool*>(a.keep.array.data);
