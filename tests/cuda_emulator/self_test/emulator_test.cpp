@@ -289,7 +289,7 @@ TEST_CASE_METHOD(Device, "cuBLAS is column-major, and minds its leading dimensio
   CHECK_THAT(outcome(), ContainsSubstring("A is out of bounds"));
 }
 
-TEST_CASE_METHOD(Device, "cuDNN uses TF32 unless told not to, and minds sizes") {
+TEST_CASE_METHOD(Device, "cuDNN uses TF32 unless told not to, and minds sizes and workspace") {
   namespace fe = cudnn_frontend;
   cudnnHandle_t handle;
   cudnnCreate(&handle);
@@ -314,6 +314,9 @@ TEST_CASE_METHOD(Device, "cuDNN uses TF32 unless told not to, and minds sizes") 
   CHECK(convolve(2, {fe::NumericalNote_t::TENSOR_CORE}));
   CHECK(download(y, 2) == Floats{4117, 32});
   CHECK_FALSE(convolve(3, {}));
+  workspace = upload(Floats(1));
+  convolve(2, {});
+  CHECK_THAT(outcome(), ContainsSubstring("the workspace is out of bounds"));
 }
 
 #if __has_include(<nccl.h>)

@@ -179,11 +179,16 @@ def test_a_strided_feed_is_read_as_it_lies():
 
 
 @cuda
-@pytest.mark.parametrize("op", ["Conv", "ScaledDotProductAttention"])
-def test_kernels_of_wide_loads_take_a_feed_and_a_buffer_that_start_at_any_element(op):
+@pytest.mark.parametrize(
+    "op", ["Conv", "AveragePool", "BatchNormalization", "ScaledDotProductAttention"]
+)
+def test_a_feed_and_a_buffer_may_start_at_any_element(op):
     b = plait.Builder()
     x = b.input("x", "float32", [1, 3, 3, 4])
-    b.output("y", b.op(op, [x, normal(1, 3, 3, 1, 1)] if op == "Conv" else [x, x, x]))
+    others = {"Conv": [normal(1, 3, 3, 1, 1)], "AveragePool": []}
+    others |= {"BatchNormalization": [np.ones(3, "f")] * 4, "ScaledDotProductAttention": [x, x]}
+    options = {"kernel_shape": [1, 1]} if op == "AveragePool" else {}
+    b.output("y", b.op(op, [x, *others[op]], **options))
     on_cpu, on_cuda = (plait.Session(b.build(), device=device) for device in ("cpu", "cuda"))
     numbers = normal(0, 1, 1, 1, 37)
     part = numbers[..., 1:].reshape(1, 3, 3, 4)

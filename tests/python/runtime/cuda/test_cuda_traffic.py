@@ -15,6 +15,10 @@ pytestmark = pytest.mark.cuda
 OVERHEAD_BYTES = 512
 
 
+def deep_transformer():
+    return transformer(depth=3)
+
+
 def bytes_of(arrays):
     return sum(array.nbytes for array in arrays.values())
 
@@ -30,13 +34,13 @@ def start(make, kind):
 # Running statistics are copied into place after the step, all together.
 @pytest.mark.parametrize(
     ("make", "kind", "waits"),
-    [(transformer, "run", 1), (transformer, "step", 1), (convolutional_net, "step", 2)],
+    [(deep_transformer, "run", 1), (deep_transformer, "step", 1), (convolutional_net, "step", 2)],
 )
 def test_a_static_plan_is_replayed_and_moves_no_weights(make, kind, waits, traffic_of):
     call, batch = start(make, kind)
     feeds = batch(2)
     first, _, steady = (traffic_of(call, feeds) for _ in range(3))
-    assert first.graph_launches == 0 and first.commands > 20
+    assert first.graph_launches == 0 and first.commands > 30
     assert (steady.graph_launches, steady.waits, steady.allocations) == (1, waits, 0)
     assert steady.commands < first.commands / 4
     assert 0 <= steady.bytes_to_device - bytes_of(feeds) < OVERHEAD_BYTES
@@ -45,16 +49,16 @@ def test_a_static_plan_is_replayed_and_moves_no_weights(make, kind, waits, traff
 
 @pytest.mark.parametrize("kind", ["run", "step"])
 def test_a_new_shape_needs_no_wait_between_kernels(kind, traffic_of):
-    call, batch = start(transformer, kind)
+    call, batch = start(deep_transformer, kind)
     call(batch(3))
     traffic = traffic_of(call, batch(2))
-    assert traffic.commands > 20 and traffic.waits == 1
+    assert traffic.commands > 30 and traffic.waits == 1
 
 
 @pytest.mark.parametrize(("spoiled", "replays"), [(1, 3), (99, 0)])
 def test_a_spoiled_capture_falls_back_to_plain_launches(spoiled, replays, traffic_of):
     spoil = ctypes.CDLL(os.environ["PLAIT_CUDA_MODULE"]).cuda_emulator_spoil_next_captures
-    call, batch = start(transformer, "run")
+    call, batch = start(deep_transformer, "run")
     spoil(spoiled)
     try:
         runs = [traffic_of(call, batch(2)) for _ in range(5)]
@@ -68,7 +72,7 @@ def test_a_spoiled_capture_falls_back_to_plain_launches(spoiled, replays, traffi
 def test_a_later_session_takes_over_the_handles_of_a_dropped_one(traffic_of):
     """Destroying one would wait for the device. cuBLAS's has 32 MB of workspace."""
     for _ in range(2):
-        call, batch = start(transformer, "run")
+        call, batch = start(deep_transformer, "run")
         traffic = traffic_of(call, batch(2))
         del call
     assert traffic.bytes_allocated < 2**24

@@ -42,7 +42,7 @@ def convolutional_net():
     return b.build(), batch
 
 
-def transformer(symbols=11, length=6, width=16, heads=2):
+def transformer(symbols=11, length=6, width=16, heads=2, depth=2):
     layers = Layers()
     b, weight = layers.b, layers.weight
 
@@ -55,7 +55,7 @@ def transformer(symbols=11, length=6, width=16, heads=2):
     ids = b.input("ids", "int64", ["batch", length])
     x = b.gather(weight(symbols, width), ids) + weight(length, width)
     future = np.triu(np.full((length, length), -np.inf, np.float32), 1)
-    for _ in range(2):
+    for _ in range(depth):
         h = normalized(x)
         scores = split(h, [0, 2, 1, 3]) @ split(h, [0, 2, 3, 1]) * (width / heads) ** -0.5
         mixed = b.transpose(b.softmax(scores + future) @ split(h, [0, 2, 1, 3]), perm=[0, 2, 1, 3])
